@@ -1,0 +1,1 @@
+"""The place for the HTTP surface. It has no code yet."""

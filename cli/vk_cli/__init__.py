@@ -1,0 +1,1 @@
+"""The `vk` command, the relay, and the daemon that they start."""

@@ -1,0 +1,3 @@
+from vk_cli.main import main
+
+main()

@@ -1,0 +1,76 @@
+"""vk approvals."""
+
+from typing import Annotated
+
+import typer
+
+from vk_cli.client import call
+from vk_cli.output import AsJson, show, table
+from vk_schemas import Refusal
+from vk_schemas.text import clip
+
+app = typer.Typer()
+
+ApprovalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: the only one that is pending.")]
+
+
+@app.callback(invoke_without_command=True)
+def _default(context: typer.Context, as_json: AsJson = False) -> None:
+    """See and decide what agents ask to do."""
+    if context.invoked_subcommand is None:
+        list_(as_json=as_json)
+
+
+@app.command("list")
+def list_(
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Only this task's.")] = None,
+    status: Annotated[str, typer.Option(help="pending, approved, rejected, cancelled or all.")] = "pending",
+    as_json: AsJson = False,
+) -> None:
+    """List approvals: by default, the pending ones."""
+    found = call("list_approvals", id=task, status=status)
+    rows = [(a["id"], a["taskId"], a["status"], a["actionClass"], clip(a["action"], 100)) for a in found]
+    show(
+        found, table(rows, "ID", "TASK", "STATUS", "CLASS", "ACTION") if rows else f"No approvals ({status}).", as_json
+    )
+
+
+@app.command("show")
+def show_(approval_id: ApprovalId = None, as_json: AsJson = False) -> None:
+    """Show exactly what an approval would allow."""
+    approval = call("get_approval", approvalId=approval_id or _only_pending())
+    show(approval, f"{approval['review']}\nStatus: {approval['status']} ({approval['id']})", as_json)
+
+
+@app.command()
+def approve(
+    approval_id: ApprovalId = None,
+    for_run: Annotated[bool, typer.Option("--for-run", help="Also allow exactly this until the run ends.")] = False,
+    note: Annotated[str | None, typer.Option(help="For the record.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let the agent go ahead."""
+    _decide(approval_id, "approve_for_run" if for_run else "approve", note, as_json)
+
+
+@app.command()
+def reject(
+    approval_id: ApprovalId = None,
+    note: Annotated[str | None, typer.Option(help="Tell the agent why, or what to do instead.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Refuse the request. The run goes on."""
+    _decide(approval_id, "reject", note, as_json)
+
+
+def _decide(approval_id: str | None, decision: str, note: str | None, as_json: bool) -> None:
+    chosen = _only_pending() if approval_id is None else approval_id
+    approval = call("decide_approval", approvalId=chosen, decision=decision, note=note)
+    show(approval, f"{approval['status'].capitalize()}: {approval['action']}", as_json)
+
+
+def _only_pending() -> str:
+    pending = call("list_approvals")
+    if len(pending) != 1:
+        raise Refusal(f"{len(pending)} approvals are pending. Give the id of one: `vk approvals` lists them.")
+    return str(pending[0]["id"])

@@ -1,0 +1,56 @@
+"""vk profiles."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from vk_cli.client import call
+from vk_cli.output import AsJson, show, table
+
+app = typer.Typer()
+
+
+@app.callback(invoke_without_command=True)
+def _default(context: typer.Context, as_json: AsJson = False) -> None:
+    """List and define the agents that can be started."""
+    if context.invoked_subcommand is None:
+        list_(as_json)
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List profiles, whether each is ready, and if not why."""
+    found = call("list_agents")
+    rows = [(p["name"], p["provider"], "yes" if p["ready"] else "no", p.get("program", "")) for p in found]
+    reasons = [f"\n{p['name']}: {p['reason']}" for p in found if not p["ready"]]
+    show(found, "\n".join([table(rows, "NAME", "PROVIDER", "READY", "PROGRAM"), *reasons]), as_json)
+
+
+@app.command()
+def add(
+    name: str,
+    provider: Annotated[str, typer.Option(help="claude-code, codex-app-server or acp-stdio.")],
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="How to start it.")] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="VAR", help="Pass this variable on. Repeatable.")] = None,
+    model: Annotated[str | None, typer.Option(help="Default: the agent's own choice.")] = None,
+    sandbox: Annotated[str | None, typer.Option(help="Only `none`: Veritas has no sandbox yet.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Define an agent, replacing any profile of the same name."""
+    words = [_anchored(word, is_program=index == 0) for index, word in enumerate(command or [])]
+    profile = call("add_profile", name=name, provider=provider, command=words, env=env, model=model, sandbox=sandbox)
+    readiness = f"Use it with `--agent {name}`." if profile["ready"] else f"It is not ready yet. {profile['reason']}"
+    show(profile, f"Added {name}. {readiness}", as_json)
+
+
+def _anchored(word: str, *, is_program: bool) -> str:
+    """An agent starts in its worktree, where a relative path would name the repository's file, or nothing."""
+    is_path = os.sep in word if is_program else os.path.isfile(word) and (os.sep in word or "." in word)
+    return os.path.abspath(word) if is_path else word
+
+
+@app.command()
+def remove(name: str, as_json: AsJson = False) -> None:
+    """Remove a profile that you added."""
+    show(call("remove_profile", name=name), f"Removed {name}.", as_json)

@@ -1,0 +1,67 @@
+"""vk setup: a client's configuration, with an absolute path, since clients start with a PATH of their own."""
+
+import json
+import os
+import shlex
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from vk_cli.output import AsJson, print_json, say
+from vk_providers.home import Home
+from vk_schemas.values import Json
+
+
+class Client(StrEnum):
+    CLAUDE_CODE = "claude-code"
+    CLAUDE_DESKTOP = "claude-desktop"
+    CODEX = "codex"
+    CURSOR = "cursor"
+    VSCODE = "vscode"
+    ZED = "zed"
+
+
+# The key that holds a client's servers, and where its configuration goes.
+_CLIENTS = {
+    Client.CLAUDE_CODE: ("mcpServers", "a project's .mcp.json"),
+    Client.CLAUDE_DESKTOP: ("mcpServers", "claude_desktop_config.json (Settings, Developer, Edit Config)"),
+    Client.CODEX: ("mcp_servers", "~/.codex/config.toml"),
+    Client.CURSOR: ("mcpServers", "~/.cursor/mcp.json"),
+    Client.VSCODE: ("servers", 'mcp.json (the command "MCP: Open User Configuration")'),
+    Client.ZED: ("context_servers", "Zed's settings.json"),
+}
+# Codex gives a server almost no environment, so the agents' logins have to be named.
+_CODEX_VARIABLES = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "CODEX_HOME", "XDG_DATA_HOME"]
+
+
+def setup(client: Annotated[Client, typer.Argument()], as_json: AsJson = False) -> None:
+    """Print the configuration that connects an assistant to Veritas. Changes nothing."""
+    key, place = _CLIENTS[client]
+    server = _server()
+    if client is Client.VSCODE:
+        server = {"type": "stdio", **server}
+    elif client is Client.CODEX:
+        server["env_vars"] = _CODEX_VARIABLES
+    if client is Client.CODEX and not as_json:
+        print("[mcp_servers.veritas]", *(f"{name} = {_toml(value)}" for name, value in server.items()), sep="\n")
+    else:
+        print_json({key: {"veritas": server}})
+    say(f"\nAdd this to {place}.", err=True)
+    if client is Client.CLAUDE_CODE:
+        command = ["claude", "mcp", "add-json", "--scope", "user", "veritas", json.dumps(server)]
+        say(f"Or, for all of your projects, run:\n{shlex.join(command)}", err=True)
+
+
+def _server() -> Json:
+    script = os.path.abspath(sys.argv[0])
+    command, *args = [script] if os.path.basename(script) == "vk" else [sys.executable, "-P", "-m", "vk_cli"]
+    env = {"env": {"VK_HOME": str(Home.from_environment().root)}} if os.environ.get("VK_HOME") else {}
+    return {"command": command, "args": [*args, "mcp"], **env}
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{name} = {_toml(item)}" for name, item in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)  # JSON's strings and arrays are TOML's too

@@ -1,0 +1,202 @@
+"""`vk mcp`: copies lines between stdio and the daemon, and hides the daemon's restarts from the client."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import socket
+import sys
+import time
+
+from vk_cli.session import FAREWELL, connect
+from vk_providers.home import Home
+from vk_schemas import Refusal
+from vk_schemas.limits import MESSAGE_BYTES
+from vk_schemas.lines import LineBuffer, Oversized, encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from vk_schemas.values import Json
+
+_STDIN, _STDOUT = 0, 1
+_CHUNK = 1 << 18
+_LINGER_SECONDS = 60  # for the answers still due when stdin ends
+_RESENDS = 50  # a request that keeps bringing the daemon down must not do so for ever
+_REPLAY_ID = "veritas-relay-handshake"
+_PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
+_UNKNOWN = (
+    "The Veritas daemon stopped during this call, so its outcome is unknown. "
+    "Check with get_task, list_tasks or get_run before repeating it."
+)
+
+
+class _Request:
+    def __init__(self, line: bytes, message: Json) -> None:
+        self.line = line
+        self.message = message
+        self.sends = 0
+
+
+class Relay:
+    def __init__(self, home: Home, toolsets: list[str]) -> None:
+        self._home = home
+        self._hello = {"service": "mcp", "toolsets": toolsets}
+        self._poll = select.poll()
+        self._daemon: socket.socket | None = None
+        self._from_daemon = LineBuffer()
+        self._repeatable: list[str] = []
+        self._handshake: list[bytes] = []
+        self._unanswered: dict[int | str, _Request] = {}
+        self._last_sent: _Request | None = None
+        # The daemon's questions to the client get ids of ours. A new daemon reuses the old one's, and an answer
+        # to a stale question must not be taken for an answer to a new one.
+        self._questions: dict[int, object] = {}
+        self._questions_asked = 0
+
+    def run(self) -> None:
+        self._connect()
+        from_client, deadline = LineBuffer(), None
+        self._poll.register(_STDIN, select.POLLIN)
+        self._poll.register(_STDOUT, 0)  # reports only that the client has gone
+        while deadline is None or (self._unanswered and time.monotonic() < deadline):
+            ready = dict(self._poll.poll(deadline and max(0, deadline - time.monotonic()) * 1000))
+            if ready.get(_STDOUT, 0) & (select.POLLERR | select.POLLHUP):
+                return
+            if ready.pop(_STDOUT, None):  # a kind of file that cannot be watched
+                self._poll.unregister(_STDOUT)
+            if self._daemon and self._daemon.fileno() in ready:  # first, so that nothing is sent to a dead daemon
+                self._read_daemon(self._daemon)
+            elif _STDIN in ready:
+                chunk = os.read(_STDIN, _CHUNK)
+                for line in from_client.feed(chunk or b"\n"):
+                    self._from_client(line)
+                if not chunk:
+                    self._poll.unregister(_STDIN)
+                    deadline = time.monotonic() + _LINGER_SECONDS
+
+    def _from_client(self, line: bytes) -> None:
+        if isinstance(line, Oversized):
+            return _fail(line.request_id(), _INVALID_REQUEST, f"The message is over {MESSAGE_BYTES} bytes. Send less.")
+        line = line.removeprefix(b"\xef\xbb\xbf")
+        try:
+            message = json.loads(line.decode())
+        except (ValueError, RecursionError) as error:
+            return _fail(None, _PARSE_ERROR, f"Parse error: {error}. Send one JSON-RPC message per line, in UTF-8.")
+        match message:
+            case {"method": str(), "id": int() | str() as request_id} if not isinstance(request_id, bool):
+                self._unanswered[request_id] = request = _Request(line, message)
+                self._send(request)
+            case {"method": str(method)} if message.get("id") is None and method.startswith("notifications/"):
+                self._notification(line, message)
+            case {"id": question} if "method" not in message and message.keys() & {"result", "error"}:
+                if isinstance(question, int) and question in self._questions:
+                    self._write(encode({**message, "id": self._questions.pop(question)}))
+            case _:
+                given = message.get("id") if isinstance(message, dict) else None
+                problem = "Invalid request. Send one object per line, with `method` and a string or integer `id`."
+                _fail(given if type(given) in (int, str) else None, _INVALID_REQUEST, problem)
+
+    def _notification(self, line: bytes, message: Json) -> None:
+        match message:
+            case {"method": "notifications/initialized"}:
+                self._handshake[1:] = [line + b"\n"]
+            case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as request_id}}:
+                self._unanswered.pop(request_id, None)
+        self._write(line + b"\n")
+
+    def _send(self, request: _Request) -> None:
+        try:
+            self._connect()
+        except Refusal as refusal:
+            return self._give_up(request, str(refusal))
+        request.sends += 1
+        self._write(request.line + b"\n", request)
+
+    def _write(self, data: bytes, request: _Request | None = None) -> None:
+        self._last_sent = request
+        try:
+            if self._daemon:
+                self._daemon.sendall(data)
+        except ConnectionError:  # it may have left answers, or its farewell
+            gone = self._daemon
+            while self._daemon is gone and gone:
+                self._read_daemon(gone, undelivered=True)
+
+    def _connect(self) -> None:
+        if self._daemon is None:
+            self._daemon, welcome = connect(self._home, "agent", self._hello)
+            self._poll.register(self._daemon, select.POLLIN)
+            self._from_daemon, self._repeatable = LineBuffer(sys.maxsize), welcome["repeatable"]
+            self._write(b"".join(self._handshake))
+
+    def _read_daemon(self, daemon: socket.socket, *, undelivered: bool = False) -> None:
+        try:
+            chunk = daemon.recv(_CHUNK)
+        except ConnectionResetError:  # the kernel's word that it died with something still unread
+            chunk, undelivered = b"", True
+        lines = self._from_daemon.feed(chunk)
+        for line in lines:
+            if not line.endswith(FAREWELL):
+                self._to_client(line)
+        if lines and lines[-1].endswith(FAREWELL):
+            self._reconnect(daemon, never_begun=list(self._unanswered.values()))
+        elif not chunk:
+            self._reconnect(daemon, never_begun=[self._last_sent] if undelivered else [])
+
+    def _to_client(self, line: bytes) -> None:
+        match message := json.loads(line):
+            case {"id": question, "method": _}:
+                self._questions_asked += 1
+                self._questions[self._questions_asked] = question
+                line = encode({**message, "id": self._questions_asked})[:-1]
+            case {"method": "notifications/cancelled", "params": {"requestId": question}}:
+                return self._withdraw([ours for ours, theirs in self._questions.items() if theirs == question])
+            case {"id": request_id} if request_id == _REPLAY_ID:
+                return None
+            case {"id": int() | str() as request_id}:
+                request = self._unanswered.pop(request_id, None)
+                if request and request.message["method"] == "initialize" and "result" in message:
+                    self._handshake[:1] = [encode({**request.message, "id": _REPLAY_ID})]
+        _output(line + b"\n")
+
+    def _withdraw(self, questions: list[int]) -> None:
+        for question in questions:
+            del self._questions[question]
+            _output(encode({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": question}}))
+
+    def _reconnect(self, lost: socket.socket, never_begun: list[_Request | None]) -> None:
+        """With nothing to resend, the next request is soon enough: the daemon may have been stopped on purpose."""
+        self._poll.unregister(lost)
+        lost.close()
+        self._daemon = None
+        self._withdraw(list(self._questions))
+        for request in list(self._unanswered.values()):
+            safe = request in never_begun or request.message["method"] != "tools/call" or self._is_repeatable(request)
+            if request.sends and (not safe or request.sends > _RESENDS):
+                self._give_up(request, _UNKNOWN)
+            elif request.sends:
+                self._send(request)
+
+    def _is_repeatable(self, request: _Request) -> bool:
+        return isinstance(params := request.message.get("params"), dict) and params.get("name") in self._repeatable
+
+    def _give_up(self, request: _Request, why: str) -> None:
+        self._unanswered.pop(request.message["id"], None)
+        _fail(request.message["id"], _INTERNAL_ERROR, why)
+
+
+def _fail(request_id: object, code: int, message: str) -> None:
+    _output(encode({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}))
+
+
+def _output(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def relay(toolsets: str) -> None:
+    try:
+        Relay(Home.from_environment(), [name.strip() for name in toolsets.split(",") if name.strip()]).run()
+    except (BrokenPipeError, KeyboardInterrupt):
+        os._exit(0)  # the client has gone, and there is nowhere left to flush to

@@ -1,0 +1,1 @@
+"""All of the daemon's state and logic, one subpackage per subject."""

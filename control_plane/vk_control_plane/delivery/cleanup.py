@@ -1,0 +1,118 @@
+"""Removing worktrees. It previews unless told otherwise, and saves what is uncommitted before it removes anything."""
+
+import os
+import shutil
+import stat
+from pathlib import Path
+
+import anyio
+from sqlalchemy import select, update
+
+from vk_control_plane.board import tasks as board
+from vk_control_plane.operations.arguments import Arguments, Name
+from vk_control_plane.operations.context import Call
+from vk_control_plane.operations.identity import Role
+from vk_control_plane.operations.registry import Reply, operation
+from vk_control_plane.store import journal
+from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store.tables import tasks, workspaces
+from vk_control_plane.workspaces import changes, submodules
+from vk_control_plane.workspaces.git import Git, listed, printable
+from vk_control_plane.workspaces.worktrees import Worktree, workspace_of
+from vk_providers.home import WorkFiles
+from vk_schemas import Refusal
+from vk_schemas.values import Json, present, random_id
+
+_WITH_WORKTREES = select(tasks).join(workspaces).where(workspaces.c.path.is_not(None)).order_by(tasks.c.number)
+
+
+@operation("runs", Role.AGENT, "read")
+async def list_worktrees(call: Call, args: Arguments) -> Reply:
+    """List the worktrees on disk."""
+    rows = await call.read(lambda tx: tx.all(_WITH_WORKTREES.add_columns(workspaces.c.path, workspaces.c.branch)))
+    shown = ("title", "status", "repo", "branch", "path")
+    return Reply([{"taskId": row.id, **{name: getattr(row, name) for name in shown}} for row in rows])
+
+
+class CleanWorktrees(Arguments):
+    id: Name | None = None
+    apply: bool = False
+
+
+@operation("admin", Role.OPERATOR, "remove")
+async def clean_worktrees(call: Call, args: CleanWorktrees) -> Reply:
+    """Preview, or with `apply` remove, one task's worktree, or those of all done and archived tasks."""
+
+    def read(tx: Tx) -> list[AnyRow]:
+        if args.id is None:
+            return list(tx.all(_WITH_WORKTREES.where((tasks.c.status == "done") | ~board.on_board)))
+        return list(tx.all(_WITH_WORKTREES.where(tasks.c.id == board.find(tx, args.id, archived_too=True).id)))
+
+    reports = []
+    for task in await call.read(read):
+        try:
+            async with call.plane.lock(task.id), call.plane.lock(task.repo):
+                reports.append({"taskId": task.id, **await _clean(call, task, apply=args.apply)})
+        except (Refusal, OSError) as why:
+            if args.id:
+                raise Refusal(str(why)) from None
+            reports.append({"taskId": task.id, "removed": False, "refused": str(why)})
+    return Reply(reports)
+
+
+async def _clean(call: Call, task: AnyRow, *, apply: bool) -> Json:
+    await call.read(lambda tx: board.refuse_during_run(tx, task.id))
+    workspace = await call.read(lambda tx: workspace_of(tx, task.id))
+    assert workspace
+    repo, ref = Git(Path(task.repo)), f"refs/heads/{workspace.branch}"
+    tip = await repo.commit_at(ref)
+    merged = tip and await repo.attempt("merge-base", "--is-ancestor", tip, f"refs/heads/{task.base_branch}")
+    report: Json = {"path": workspace.path, "removed": apply, "uncommitted": [], "ignored": []}
+    report["keptBranch"] = workspace.branch if merged and merged.code != 0 else None
+    if worktree := Worktree.of(task, workspace):
+        report |= await _contents(worktree, tip or workspace.base_commit)
+    if not apply:
+        return present(**report)
+
+    if worktree and (report["uncommitted"] or await worktree.git.commit_at("HEAD") != tip):
+        report["savedTo"], _ = await worktree.snapshot(f"cleanup-{random_id(6)}")
+    await anyio.to_thread.run_sync(_remove, call.plane.home.work(task.id))
+    await repo.attempt("worktree", "remove", "--force", "--force", workspace.path)  # only git's record of it is left
+    if tip and not report["keptBranch"]:
+        await repo.attempt("branch", "--delete", "--force", workspace.branch)
+
+    def write(tx: Tx) -> None:
+        tx.run(update(workspaces).where(workspaces.c.task_id == task.id).values(path=None))
+        journal.record(tx, "workspace.removed", present(path=workspace.path, savedTo=report.get("savedTo")), task.id)
+
+    await call.write(write)
+    return present(**report)
+
+
+async def _contents(worktree: Worktree, tip: str) -> Json:
+    """What removal would take that the branch does not hold. Refuses if that could not be saved."""
+    links = await submodules.links(worktree.git)
+    cloned = [name for name in links if await anyio.Path(worktree.path, name, ".git").exists()]
+    if stranded := cloned or await worktree.submodule_edits():
+        raise Refusal(
+            f"{worktree.path} has work inside a submodule, which cannot be saved to a ref: {listed(stranded)}. "
+            "Move it or delete it yourself, then clean up again."
+        )
+    uncommitted = await changes.files(Git(worktree.repo), tip, await worktree.tree())
+    ignored = await worktree.git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    return {
+        "uncommitted": [file["path"] for file in uncommitted],
+        "ignored": sorted({*map(printable, ignored), *worktree.copied}),
+    }
+
+
+def _remove(work: WorkFiles) -> None:
+    for directory in (work.worktree, work.agent_home, work.temporary):
+        for parent, children, _ in os.walk(directory):  # some package caches are made read-only
+            for child in (Path(parent, name) for name in children):
+                if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
+                    child.chmod(stat.S_IRWXU)
+        if directory.exists():
+            shutil.rmtree(directory)
+    if work.directory.exists() and not any(work.directory.iterdir()):
+        work.directory.rmdir()

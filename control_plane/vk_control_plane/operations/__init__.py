@@ -1,0 +1,1 @@
+"""What an operation is, who may call one, and the one place where they are invoked."""

@@ -1,0 +1,88 @@
+"""Input models: how they are checked, how a mistake is explained, and the flat schemas that clients are shown."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from vk_schemas import Refusal, limits
+from vk_schemas.text import clip, one_line
+from vk_schemas.values import Json
+
+_SHOWN = ("type", "enum", "description", "default")
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, strict=True, extra="forbid", frozen=True, defer_build=True)
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+def has_text(value: str) -> str:
+    if not value.strip():
+        raise ValueError("it is empty")
+    return value
+
+
+def _has_no_nul(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("it contains a NUL character")
+    return value
+
+
+Name = Annotated[str, Field(max_length=limits.LABEL_CHARS), AfterValidator(_has_no_nul)]
+Title = Annotated[str, Field(max_length=limits.TITLE_CHARS), AfterValidator(has_text)]
+PathText = Annotated[str, Field(min_length=1, max_length=limits.PATH_CHARS), AfterValidator(_has_no_nul)]
+Word = Annotated[str, Field(max_length=limits.COMMAND_CHARS), AfterValidator(_has_no_nul)]
+CommandLine = Annotated[Word, AfterValidator(has_text)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+PageSize = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
+Seconds = Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS)]
+
+
+class OnTask(Arguments):
+    id: Name
+
+
+def parse(model: type[A], operation: str, given: object) -> A:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problems = [_explain(model, problem) for problem in error.errors(include_url=False)[:3]]
+        raise Refusal(f"Invalid arguments for {operation}: {'; '.join(problems)}.") from None
+
+
+def names(model: type[Arguments]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _explain(model: type[Arguments], problem: ErrorDetails) -> str:
+    where = one_line(clip(".".join(map(str, problem["loc"])), 60))
+    match problem["type"]:
+        case "missing":
+            return f"`{where}` is required"
+        case "extra_forbidden":
+            return f"`{where}` is unknown (it takes {', '.join(names(model)) or 'no arguments'})"
+        case "model_type":
+            return "they must be a JSON object"
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"`{where}`: {message[0].lower()}{message[1:]}"
+
+
+def flat_schema(model: type[Arguments]) -> Json:
+    """No `$ref`, `anyOf` or type arrays, which some clients reject, and nothing that only costs tokens."""
+    schema = model.model_json_schema()
+    properties = {name: _flatten(field) for name, field in schema["properties"].items()}
+    return {
+        "type": "object",
+        "properties": properties,
+        **({"required": schema["required"]} if "required" in schema else {}),
+    }
+
+
+def _flatten(field: dict[str, Any]) -> Json:
+    field = {**field, **next((option for option in field.get("anyOf", []) if option["type"] != "null"), {})}
+    flat = {key: field[key] for key in _SHOWN if field.get(key)}
+    return {**flat, "items": _flatten(field["items"])} if "items" in field else flat

@@ -1,0 +1,1 @@
+"""Which agents can be started, and how."""

@@ -1,0 +1,1 @@
+"""Runs: launching an agent on a task, following it, and recording how it ended."""

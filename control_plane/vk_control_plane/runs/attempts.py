@@ -1,0 +1,42 @@
+"""Finding a task's attempts."""
+
+from sqlalchemy import bindparam, select
+
+from vk_control_plane.board import tasks as board
+from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store.tables import attempts, launches
+from vk_schemas import Refusal
+from vk_schemas.envelope import TaskEnvelope
+from vk_schemas.text import one_line
+
+_BY_ID = select(attempts).where(attempts.c.id == bindparam("attempt"))
+_LATEST = select(attempts).where(attempts.c.task_id == bindparam("task")).order_by(attempts.c.number.desc()).limit(1)
+
+
+def get(tx: Tx, attempt_id: str) -> AnyRow:
+    return tx.one(_BY_ID, attempt=attempt_id)
+
+
+def latest(tx: Tx, task_id: str) -> AnyRow | None:
+    return tx.first(_LATEST, task=task_id)
+
+
+def find(tx: Tx, task_reference: str, attempt_id: str | None = None) -> AnyRow:
+    """The named attempt of a task, or else its latest."""
+    task = board.find(tx, task_reference, archived_too=True)
+    attempt = latest(tx, task.id) if attempt_id is None else tx.first(_BY_ID, attempt=attempt_id)
+    if attempt and attempt.task_id == task.id:
+        return attempt
+    if attempt_id is None:
+        raise Refusal(f"No agent has run on {task.id} yet. Start one with start_agent, or `vk start`.")
+    raise Refusal(f"{task.id} has no attempt `{one_line(attempt_id)}`. get_task lists its attempts.")
+
+
+def envelope_of(tx: Tx, attempt_id: str) -> TaskEnvelope:
+    return TaskEnvelope.model_validate(
+        tx.one(select(launches.c.envelope).where(launches.c.attempt_id == attempt_id))[0]
+    )
+
+
+def exists(tx: Tx, attempt_id: str) -> bool:
+    return tx.first(_BY_ID, attempt=attempt_id) is not None

@@ -1,0 +1,114 @@
+"""The end of a run: nothing left running, the work saved and committed, and the verdict recorded.
+
+Every step is safe to repeat, since a crash may come between any two.
+"""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from sqlalchemy import update
+
+from vk_control_plane.approvals import broker
+from vk_control_plane.board import tasks as board
+from vk_control_plane.operations.context import Plane
+from vk_control_plane.runs import attempts, spool, verdicts
+from vk_control_plane.store import journal, tables
+from vk_control_plane.store.database import Tx
+from vk_control_plane.workspaces import changes
+from vk_control_plane.workspaces.git import Git
+from vk_control_plane.workspaces.worktrees import Worktree, workspace_of
+from vk_providers import processes
+from vk_schemas import Refusal
+from vk_schemas.envelope import TaskEnvelope
+from vk_schemas.runner import Outcome
+from vk_schemas.text import one_line, visible
+from vk_schemas.values import now, present
+
+log = logging.getLogger(__name__)
+
+_FILES_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a run is working on."""
+
+    envelope: TaskEnvelope
+    worktree: Worktree
+
+    @classmethod
+    def load(cls, tx: Tx, attempt_id: str) -> "Subject":
+        envelope = attempts.envelope_of(tx, attempt_id)
+        task_id, place = envelope.subject.id, envelope.workspace
+        workspace = workspace_of(tx, task_id)
+        assert workspace
+        worktree = Worktree(
+            task_id, Path(place.repo), Path(place.worktree_path), Path(workspace.git_dir), workspace.copied
+        )
+        return cls(envelope, worktree)
+
+
+async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
+    attempt_id = subject.envelope.attempt_id
+    files = plane.home.run(attempt_id)
+    await anyio.to_thread.run_sync(processes.reap, attempt_id)
+    await spool.catch_up(plane, attempt_id)
+    await plane.store.write(lambda tx: broker.cancel(tx, attempt_id, "Its run has ended."))
+    try:
+        outcome: Outcome = json.loads(await anyio.Path(files.outcome).read_bytes())
+    except (FileNotFoundError, ValueError):
+        outcome = verdicts.lost(if_lost)
+    try:
+        work = await _save(subject, outcome)
+    except (Refusal, OSError) as error:
+        work = verdicts.Work(problem=f"The work could not be committed. {error}")
+    await plane.store.write(lambda tx: _record(tx, subject.envelope, outcome, work))
+    for spent in (files.spool, files.outcome, files.socket):
+        await anyio.Path(spent).unlink(missing_ok=True)
+
+
+async def _save(subject: Subject, outcome: Outcome) -> verdicts.Work:
+    envelope, worktree = subject.envelope, subject.worktree
+    place = envelope.workspace
+    snapshot = outcome["snapshot"] or (await worktree.snapshot(f"{envelope.attempt_id}/end"))[1]
+    commit = None
+    if envelope.commit_policy == "forbidden":
+        await worktree.set_branch(place.head_commit)  # any commit of the agent's own is kept by the snapshot
+    else:
+        summary = visible(outcome["summary"]) if outcome["status"] == "complete" else ""
+        trailers = f"Veritas-Task: {envelope.subject.id}\nVeritas-Attempt: {envelope.attempt_id}"
+        commit = await worktree.commit(
+            snapshot, "\n\n".join(filter(None, [one_line(envelope.subject.title), summary, trailers]))
+        )
+    repo = Git(worktree.repo)
+    fork = await changes.fork_point(repo, place.base_branch, commit or place.head_commit, place.base_commit)
+    changed = [file["path"] for file in await changes.files(repo, fork, snapshot)]
+    return verdicts.Work(snapshot, commit, changed, await worktree.submodule_edits())
+
+
+def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Work) -> None:
+    attempt = attempts.get(tx, envelope.attempt_id)
+    if attempt.ended:
+        return
+    status, reason = verdicts.judge(outcome, work, envelope.commit_policy, stop_requested=attempt.stop_requested)
+    result = {
+        "summary": outcome["summary"],
+        "verification": outcome["verification"],
+        "changedFiles": work.changed[:_FILES_SHOWN],
+        "changedFileCount": len(work.changed),
+        "commit": work.commit,
+        "snapshot": work.snapshot,
+        "incomplete": bool(work.submodule_edits),
+    }
+    ending = update(tables.attempts).where(tables.attempts.c.id == attempt.id)
+    tx.run(ending.values(status=status, reason=reason, ended=now(), result=result))
+    kind, task_status = verdicts.CONSEQUENCES[status]
+    told = present(status=status, reason=reason, commit=work.commit, changedFileCount=len(work.changed))
+    journal.record_in_run(tx, attempt.id, kind, told)
+    task = board.find(tx, attempt.task_id, archived_too=True)
+    if task.status != task_status:
+        board.change(tx, task, {"status": task_status})
+    log.info("run ended", extra={"attemptId": attempt.id, "taskId": task.id, "status": status})

@@ -1,0 +1,121 @@
+"""Follows one runner: copies its events, answers its questions, and closes the run when it has gone.
+
+Nothing here is remembered between daemons. A new one attaches, and the runner asks again.
+"""
+
+import json
+import logging
+from pathlib import PurePosixPath
+
+import anyio
+from anyio.abc import SocketStream, TaskGroup
+
+from vk_control_plane import policy
+from vk_control_plane.approvals import broker
+from vk_control_plane.operations.context import Plane
+from vk_control_plane.runs import attempts, spool
+from vk_control_plane.runs.closing import Subject, close
+from vk_control_plane.store import journal
+from vk_providers import sockets
+from vk_providers.streams import Sender, line_batches
+from vk_schemas import Refusal
+from vk_schemas.limits import MIB
+from vk_schemas.lines import encode
+from vk_schemas.runner import PROTOCOL, Permission, Question, Report
+
+log = logging.getLogger(__name__)
+
+_STOP_SECONDS = 10
+_RETRY_SECONDS = 1, 60  # at first, and at most
+_REPORT_BYTES = 1024 * MIB
+
+
+async def supervise(plane: Plane, attempt_id: str, recovering: bool = False) -> None:
+    """Keeps trying: a full disk, say, must not cost a run or bring the daemon down."""
+    pause, longest = _RETRY_SECONDS
+    while True:
+        try:
+            subject = await plane.store.read(lambda tx: Subject.load(tx, attempt_id))
+            await close(plane, subject, await _Supervisor(plane, subject).follow(recovering))
+            return
+        except Exception:
+            log.exception("supervision failed; trying again", extra={"attemptId": attempt_id})
+        await anyio.sleep(pause)
+        pause = min(2 * pause, longest)
+
+
+class _Supervisor:
+    def __init__(self, plane: Plane, subject: Subject) -> None:
+        self._plane = plane
+        self._subject = subject
+        self._id = subject.envelope.attempt_id
+        self._with_people: set[str] | None = None  # None until the runner has said which requests are still open
+        gates = subject.envelope.verification_gates
+        self._bounds = policy.Bounds(
+            worktree=PurePosixPath(subject.worktree.path),
+            private=PurePosixPath(plane.home.private),
+            git_dir=PurePosixPath(subject.worktree.git_dir.parent.parent),
+            operator_commands=[gate.command for gate in gates if gate.set_by == "operator"],
+        )
+
+    async def follow(self, recovering: bool) -> str:
+        """Returns when the runner has gone, with what to say if it left no outcome."""
+        try:
+            connection = sockets.connect(self._plane.home.run(self._id).socket)
+        except (FileNotFoundError, ConnectionRefusedError):
+            return "The runner was gone when the daemon looked for it: it was killed, or the machine restarted."
+        async with await SocketStream.from_socket(connection) as stream, anyio.create_task_group() as tasks:
+            self._sender = Sender(stream)
+            tasks.start_soon(self._relay_stop, tasks.cancel_scope)
+            if recovering:
+                await self._plane.store.write(lambda tx: journal.record_in_run(tx, self._id, "run.recovered", {}))
+            async for lines in line_batches(stream, _REPORT_BYTES):
+                reports: list[Report] = [json.loads(line) for line in lines]
+                if (reports[0].get("protocol"), reports[0].get("attemptId")) != (PROTOCOL, self._id):
+                    tasks.cancel_scope.cancel()
+                    return f"The runner is not one that this daemon can follow (protocol {reports[0].get('protocol')})."
+                await spool.catch_up(self._plane, self._id)  # first, so that the journal tells things in order
+                for report in reports:
+                    await self._hear(report, tasks)
+            tasks.cancel_scope.cancel()
+        return f"The runner was killed. {self._plane.home.run(self._id).log} may say more."
+
+    async def _hear(self, report: Report, tasks: TaskGroup) -> None:
+        if self._with_people is None or self._with_people.difference(report["open"]):
+            why = "The agent withdrew the request."
+            await self._plane.store.write(lambda tx: broker.cancel(tx, self._id, why, keep=report["open"]))
+            self._with_people = set(report["open"]).intersection(self._with_people or ())
+        for question in report["questions"]:
+            if "permission" in question:
+                await self._judge(question["id"], question["permission"], tasks)
+            else:
+                tasks.start_soon(self._snapshot, question)
+
+    async def _judge(self, request_id: str, permission: Permission, tasks: TaskGroup) -> None:
+        async def answer_when_decided() -> None:
+            await self._answer(request_id, await broker.await_decision(store, self._id, request_id))
+
+        store, repo = self._plane.store, self._subject.envelope.workspace.repo
+        decision = await store.write(
+            lambda tx: broker.request(tx, self._id, request_id, permission, self._bounds, repo)
+        )
+        if decision:
+            await self._answer(request_id, decision)
+        else:
+            self._with_people = {request_id, *(self._with_people or ())}
+            tasks.start_soon(answer_when_decided)
+
+    async def _snapshot(self, question: Question) -> None:
+        try:
+            ref, commit = await self._subject.worktree.snapshot(f"{self._id}/turn-{question['snapshot']}")
+            await self._answer(question["id"], {"ref": ref, "commit": commit})
+        except (Refusal, OSError) as error:
+            await self._answer(question["id"], {"error": f"The work could not be snapshotted. {error}"})
+
+    async def _answer(self, question_id: str, answer: object) -> None:
+        await self._sender.send(encode({"id": question_id, "answer": answer}))
+
+    async def _relay_stop(self, following: anyio.CancelScope) -> None:
+        await self._plane.store.watch(journal.state_of(self._id), lambda tx: attempts.get(tx, self._id).stop_requested)
+        following.deadline = anyio.current_time() + _STOP_SECONDS  # after which it is killed
+        await self._sender.send(encode({"stop": True}))

@@ -1,0 +1,48 @@
+"""How a run ended, from what its runner said and what git found. Pure."""
+
+from dataclasses import dataclass, field
+
+from vk_control_plane.workspaces.git import listed
+from vk_schemas.envelope import CommitPolicy
+from vk_schemas.runner import Ending, Outcome
+
+# The journal's last event, and the task's status. Success is for a person to review: only a merge means done.
+CONSEQUENCES: dict[Ending, tuple[str, str]] = {
+    "complete": ("run.completed", "in-progress"),
+    "failed": ("run.failed", "blocked"),
+    "interrupted": ("run.interrupted", "in-progress"),
+}
+
+
+@dataclass(frozen=True)
+class Work:
+    snapshot: str | None = None
+    commit: str | None = None
+    changed: list[str] = field(default_factory=list)
+    submodule_edits: list[str] = field(default_factory=list)
+    problem: str | None = None
+
+
+def lost(reason: str) -> Outcome:
+    return {"status": "failed", "reason": reason, "summary": "", "gaveUp": False, "snapshot": None, "verification": []}
+
+
+def judge(outcome: Outcome, work: Work, policy: CommitPolicy, *, stop_requested: bool) -> tuple[Ending, str | None]:
+    """The status and its reason. The first rule that applies decides."""
+    gave_up = "The agent stopped at a rejected request" if outcome["gaveUp"] else None
+    if work.problem:
+        return "failed", " ".join(filter(None, [outcome["reason"], work.problem]))
+    if stop_requested and outcome["status"] != "complete":
+        return "interrupted", "Stopped on request."
+    if outcome["status"] != "complete":
+        return outcome["status"], outcome["reason"]
+    if work.submodule_edits:
+        return "failed", (
+            f"The agent changed files inside a submodule, which this repository's commit cannot hold: "
+            f"{listed(work.submodule_edits)}. They are still in the worktree."
+        )
+    if not work.changed and policy == "required":
+        return "failed", "The commit policy is `required`, and the agent changed nothing."
+    if not work.changed and gave_up:
+        return "failed", f"{gave_up}, having changed nothing."
+    return "complete", gave_up and f"{gave_up}, so its work may be unfinished."

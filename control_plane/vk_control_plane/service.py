@@ -1,0 +1,32 @@
+"""Puts the control plane together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from sqlalchemy import select
+
+import vk_control_plane.approvals.operations
+import vk_control_plane.board.writing
+import vk_control_plane.delivery.cleanup
+import vk_control_plane.delivery.diff
+import vk_control_plane.delivery.merge
+import vk_control_plane.profiles.operations
+import vk_control_plane.runs.control
+import vk_control_plane.runs.reading  # noqa: F401 - importing these modules registers their operations
+from vk_control_plane.operations.context import Plane
+from vk_control_plane.runs.supervisor import supervise
+from vk_control_plane.store.database import Store
+from vk_control_plane.store.tables import attempts
+from vk_providers.home import Home
+
+
+@asynccontextmanager
+async def open_plane(home: Home) -> AsyncIterator[Plane]:
+    """Takes up the runs in progress. On the way out it lets go of them, and they carry on."""
+    async with Store.open(home.database) as store, anyio.create_task_group() as background:
+        plane = Plane(home, store, background)
+        for attempt in await store.read(lambda tx: tx.all(select(attempts.c.id).where(attempts.c.ended.is_(None)))):
+            background.start_soon(supervise, plane, attempt.id, True)
+        yield plane
+        background.cancel_scope.cancel()

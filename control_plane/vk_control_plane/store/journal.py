@@ -1,0 +1,56 @@
+"""The one journal. An event is written in the same transaction as the change that it describes."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, insert, update
+
+from vk_control_plane.store.database import Tx
+from vk_control_plane.store.tables import attempts, events
+from vk_schemas.values import Json, compact, now
+
+_INSERT = insert(events).inline()
+_TAKE_SEQUENCES = (
+    update(attempts)
+    .where(attempts.c.id == bindparam("attempt"))
+    .values(last_sequence=attempts.c.last_sequence + bindparam("count"))
+    .returning(attempts.c.task_id, attempts.c.last_sequence)
+)
+
+
+def output_of(attempt_id: str) -> str:
+    """The topic woken by every event of a run."""
+    return f"output:{attempt_id}"
+
+
+def state_of(attempt_id: str) -> str:
+    """The topic woken when a run's status, approvals or orders change."""
+    return f"state:{attempt_id}"
+
+
+def record(tx: Tx, kind: str, payload: Json, task_id: str | None = None) -> None:
+    """An event outside any run."""
+    tx.run(_INSERT, at=now(), kind=kind, actor=tx.actor, task_id=task_id, redacted=False, payload=compact(payload))
+
+
+def record_in_run(tx: Tx, attempt_id: str, kind: str, payload: Json) -> None:
+    """A change that the control plane made to a run."""
+    append_to_run(tx, attempt_id, [{"at": now(), "kind": kind, "payload": payload}])
+    tx.topics.add(state_of(attempt_id))
+
+
+def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> None:
+    task_id, last = tx.one(_TAKE_SEQUENCES, attempt=attempt_id, count=len(records))
+    shared = {"actor": tx.actor, "task_id": task_id, "attempt_id": attempt_id}
+    rows = [
+        {
+            **shared,
+            "sequence": sequence,
+            "at": item["at"],
+            "kind": item["kind"],
+            "redacted": item.get("redacted", False),
+            "payload": compact(item["payload"]),
+        }
+        for sequence, item in enumerate(records, last - len(records) + 1)
+    ]
+    tx.run_many(_INSERT, rows)
+    tx.topics.add(output_of(attempt_id))

@@ -1,0 +1,170 @@
+"""The schema as it is now. `migrations/` adds up to this, and a test holds the two together."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.sql.elements import TextClause
+
+metadata = MetaData()
+
+RowNumber = BigInteger().with_variant(Integer, "sqlite")
+Document = JSON(none_as_null=True)
+
+
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    condition: TextClause = text(where)
+    return Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
+
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("suffix", Text, nullable=False),  # the end of the id, which is what people type
+    Column("title", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("priority", Text, nullable=False),
+    Column("project", Text),
+    Column("sprint", Text),
+    Column("archived_at", Text),
+    Column("deleted_at", Text),
+    Column("repo", Text),
+    Column("base_branch", Text),
+    Column("commit_policy", Text),
+    Column("verify", Document),
+    Column("revision", Integer, nullable=False),
+    Column("created", Text, nullable=False),
+    Column("updated", Text, nullable=False),
+    Column("created_by", Text, nullable=False),
+    Column("updated_by", Text, nullable=False),
+    Column("description", Text, nullable=False),  # last, so that reading a list never pages through it
+    Index("tasks_by_suffix", "suffix"),
+    partial_index("tasks_by_status", "status", "number", where="archived_at IS NULL"),
+    partial_index("tasks_by_project", "project", "number", where="archived_at IS NULL AND project IS NOT NULL"),
+    partial_index("tasks_by_sprint", "sprint", "number", where="archived_at IS NULL AND sprint IS NOT NULL"),
+)
+
+dependencies = Table(
+    "dependencies",
+    metadata,
+    Column("task_id", ForeignKey("tasks.id"), primary_key=True),
+    Column("depends_on", ForeignKey("tasks.id"), primary_key=True),
+    Index("dependents", "depends_on"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("at", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("task_id", Text),
+    Column("attempt_id", Text),
+    Column("sequence", Integer),
+    Column("redacted", Boolean, nullable=False),
+    Column("payload", Text, nullable=False),
+    partial_index("events_by_attempt", "attempt_id", "sequence", where="attempt_id IS NOT NULL", unique=True),
+)
+
+profiles = Table(
+    "profiles",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("definition", Document, nullable=False),
+)
+
+setups = Table(
+    "setups",
+    metadata,
+    Column("repo", Text, primary_key=True),
+    Column("files", Document, nullable=False),
+    Column("command", Text),
+)
+
+workspaces = Table(
+    "workspaces",
+    metadata,
+    Column("task_id", ForeignKey("tasks.id"), primary_key=True),
+    Column("path", Text),  # null once the worktree has been cleaned up
+    Column("git_dir", Text, nullable=False),
+    Column("branch", Text, nullable=False),
+    Column("base_commit", Text, nullable=False),
+    Column("copied", Document, nullable=False),
+    Column("prepared", Boolean, nullable=False),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("task_id", ForeignKey("tasks.id"), nullable=False),
+    Column("parent_id", ForeignKey("attempts.id")),
+    Column("agent", Text, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reason", Text),
+    Column("started", Text, nullable=False),
+    Column("ended", Text),
+    Column("stop_requested", Boolean, nullable=False),
+    Column("handle_hash", Text, nullable=False, unique=True),
+    Column("last_sequence", Integer, nullable=False),
+    Column("spool_offset", BigInteger, nullable=False),
+    Column("usage", Document),
+    Column("result", Document),
+    CheckConstraint("(ended IS NULL) = (status IN ('queued', 'running', 'waiting'))", name="ended_iff_final"),
+    Index("attempts_by_task", "task_id", "number"),
+    partial_index("one_active_run_per_task", "task_id", where="ended IS NULL", unique=True),
+)
+
+# Apart from `attempts`, whose rows are rewritten for every batch of events.
+launches = Table(
+    "launches",
+    metadata,
+    Column("attempt_id", ForeignKey("attempts.id"), primary_key=True),
+    Column("manifest", Document, nullable=False),
+    Column("envelope", Document, nullable=False),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("task_id", ForeignKey("tasks.id"), nullable=False),
+    Column("attempt_id", ForeignKey("attempts.id"), nullable=False),
+    Column("request_id", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("action_hash", Text, nullable=False),
+    Column("grant_key", Text, nullable=False),
+    Column("grants", Text),  # how far the decision reaches beyond this request: `run` or `repository`
+    Column("policy_reason", Text, nullable=False),
+    Column("risk", Text, nullable=False),
+    Column("directory", Text, nullable=False),
+    Column("created", Text, nullable=False),
+    Column("decided", Text),
+    Column("decided_by", Text),
+    Column("note", Text),
+    Column("action", Document, nullable=False),
+    UniqueConstraint("attempt_id", "request_id", name="one_approval_per_request"),
+    CheckConstraint("grants IS NULL OR status = 'approved'", name="only_approval_grants"),
+    Index("approvals_by_task", "task_id", "number"),
+    Index("approvals_by_status", "status", "number"),
+    partial_index("standing_grants", "grant_key", where="grants IS NOT NULL"),
+)

@@ -1,0 +1,1 @@
+"""Worktrees, and everything else that is done with git."""

@@ -1,0 +1,126 @@
+"""A task's worktree: making it, recording what is in it, and committing that."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from sqlalchemy import select
+
+from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store.tables import workspaces
+from vk_control_plane.workspaces import submodules
+from vk_control_plane.workspaces.git import Git, nul_joined
+from vk_schemas.values import random_id
+
+
+def branch_for(task_id: str) -> str:
+    return f"veritas/{task_id}"
+
+
+def workspace_of(tx: Tx, task_id: str) -> AnyRow | None:
+    return tx.first(select(workspaces).where(workspaces.c.task_id == task_id))
+
+
+@dataclass(frozen=True)
+class Worktree:
+    task_id: str
+    repo: Path
+    path: Path
+    git_dir: Path
+    copied: list[str]  # the user's untracked files, which set-up brought in and no commit may take
+
+    @classmethod
+    def of(cls, task: AnyRow, workspace: AnyRow | None) -> "Worktree | None":
+        """None unless it is on disk."""
+        if workspace and workspace.path and os.path.isdir(workspace.path):
+            return cls(task.id, Path(task.repo), Path(workspace.path), Path(workspace.git_dir), workspace.copied)
+        return None
+
+    @classmethod
+    async def create(cls, task_id: str, repo: Git, path: Path, start: str, to_copy: list[str]) -> "Worktree":
+        """Check out the task's branch at `start`, which is its tip if it has one."""
+        with suppress(FileNotFoundError):  # left by a crash, or by a database that was rolled back: not ours to delete
+            await anyio.Path(path).rename(path.with_name(f"unrecorded-{random_id(6)}"))
+        await repo("update-ref", f"refs/heads/{branch_for(task_id)}", start)
+        await repo("worktree", "add", "--quiet", "--force", "--force", str(path), branch_for(task_id))
+        git_dir = Path(await Git(path)("rev-parse", "--absolute-git-dir"))
+        await submodules.populate(Git.explicit(git_dir, path), repo.cwd, git_dir)
+        copied = await anyio.to_thread.run_sync(_copy, repo.cwd, path, to_copy) if to_copy else []
+        return cls(task_id, repo.cwd, path, git_dir, copied)
+
+    @property
+    def git(self) -> Git:
+        return Git.explicit(self.git_dir, self.path)
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{branch_for(self.task_id)}"
+
+    async def tree(self) -> str:
+        """The files as they are now, less ignored ones. Neither they nor the index are touched."""
+        with tempfile.TemporaryDirectory(prefix="veritas-", dir=self.git_dir) as scratch:
+            index = Path(scratch, "index")
+            # With its timestamp, which git needs in order to notice a change made in the same instant.
+            await anyio.to_thread.run_sync(shutil.copy2, self.git_dir / "index", index)
+            git = self.git.with_index(index)
+            untracked = await git.names("ls-files", "--others", "--exclude-standard")
+            # `git add` would run git inside a nested repository, under settings that the agent wrote.
+            nested = [name for name in untracked if name.endswith("/")]
+            linked = [name for name in await submodules.links(git) if await anyio.Path(self.path, name).is_dir()]
+            skipped = [*nested, *linked, *set(self.copied).intersection(untracked)]
+            pathspecs = nul_joined([".", *(f":(exclude,literal){name}" for name in skipped)])
+            await git("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=pathspecs)
+            for directory in nested:  # its files are the agent's work too; the list grows with those nested deeper
+                inner = Git.explicit(self.git_dir, self.path / directory).with_index(Path(scratch, "empty"))
+                names = [directory + name for name in await inner.names("ls-files", "--others", "--exclude-standard")]
+                nested += [name for name in names if name.endswith("/")]
+                files = nul_joined(name for name in names if not name.endswith("/"))
+                await git("update-index", "--add", "-z", "--stdin", stdin=files)
+            return await git("write-tree")
+
+    async def snapshot(self, name: str) -> tuple[str, str]:
+        """Save the files to a private ref. Returns the ref and its commit."""
+        ref = f"refs/veritas/{self.task_id}/{name}"
+        heads = dict.fromkeys([await self.git.commit_at(self.ref), await self.git.commit_at("HEAD")])
+        commit = await self.git.commit(await self.tree(), filter(None, heads), f"Snapshot {name} of {self.task_id}")
+        await self.git("update-ref", ref, commit)
+        return ref, commit
+
+    async def commit(self, snapshot: str, message: str) -> str:
+        """Put a snapshot's files on the branch, unless they are there already. Returns the branch's tip."""
+        git = self.git
+        tip = await git.commit_at(self.ref) or await git("rev-parse", f"{snapshot}^")
+        tree = await git.tree_of(snapshot)
+        merging = await git.commit_at("MERGE_HEAD")  # a merge that the user began, for the agent to resolve
+        if tree != await git.tree_of(tip) or (merging and await git.maybe("merge-base", merging, tip) != merging):
+            tip = await git.commit(tree, filter(None, [tip, merging]), message)
+        await self.set_branch(tip)
+        return tip
+
+    async def set_branch(self, commit: str) -> None:
+        """Move the branch, HEAD and the index. The files stay as they are."""
+        await self.git("update-ref", self.ref, commit)
+        await self.git("symbolic-ref", "HEAD", self.ref)
+        await self.git("reset", "--quiet")
+
+    async def submodule_edits(self) -> list[str]:
+        return await submodules.edited(self.git, self.repo, self.git_dir)
+
+
+def _copy(repo: Path, worktree: Path, patterns: list[str]) -> list[str]:
+    """Copy what matches, and everything beneath it. A file that the commit has is left alone."""
+    copied = []
+    for match in (match for pattern in patterns for match in repo.glob(pattern)):
+        for source in [match] if match.is_file() else match.rglob("*"):
+            target = worktree / (name := source.relative_to(repo))
+            # A tracked symbolic link on the way would send the copy somewhere else.
+            inside = target.parent.resolve().is_relative_to(worktree)
+            if source.is_file() and inside and ".git" not in name.parts and not os.path.lexists(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(source, target)
+                copied.append(str(name))
+    return copied

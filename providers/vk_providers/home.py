@@ -1,0 +1,74 @@
+"""Where everything lives in the state directory. Standard library only: relays import this.
+
+private/    the database, tokens, sockets, logs, spools and artifacts; never for agents
+work/TASK/  that task's worktree, agent home and temporary directory
+"""
+
+import os
+import sys
+from pathlib import Path
+
+HANDLE_VARIABLE = "VK_RUN_TOOL_BRIDGE_HANDLE"  # how an agent is given its run's identity
+
+
+class Home:
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(os.path.realpath(root))
+        self.private = self.root / "private"
+        self.database = self.private / "veritas.db"
+        self.socket = self.private / "daemon.sock"
+        self.daemon_lock = self.private / "daemon.lock"
+        self.start_lock = self.private / "start.lock"
+        self.daemon_record = self.private / "daemon.json"
+        self.log = self.private / "daemon.log"
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        if chosen := os.environ.get("VK_HOME"):
+            return cls(os.path.expanduser(chosen))
+        if sys.platform == "darwin":
+            return cls(Path.home() / "Library/Application Support/veritas")
+        return cls(Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "veritas"))
+
+    def create(self) -> None:
+        for directory in (self.root, self.private, self.root / "work"):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def token(self, role: str) -> Path:
+        return self.private / f"{role}.token"
+
+    def run(self, attempt_id: str) -> "RunFiles":
+        return RunFiles(self.private / "runs" / attempt_id)
+
+    def work(self, task_id: str) -> "WorkFiles":
+        return WorkFiles(self.root / "work" / task_id)
+
+
+class RunFiles:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.socket = directory / "runner.sock"
+        self.spool = directory / "spool.jsonl"
+        self.outcome = directory / "outcome.json"
+        self.log = directory / "runner.log"
+
+    def artifact(self, artifact_id: str) -> Path:
+        return self.directory / f"{artifact_id}.json"
+
+
+class WorkFiles:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.worktree = directory / "worktree"
+        self.agent_home = directory / "home"
+        self.temporary = directory / "tmp"
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace a file all at once, readable by this user alone."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

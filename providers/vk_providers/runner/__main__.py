@@ -1,0 +1,45 @@
+import json
+import os
+import shutil
+import sys
+
+import anyio
+from anyio.abc import SocketListener
+
+from vk_providers.background import detach, send_output_to
+from vk_providers.home import Home, write_private
+from vk_providers.runner.attempt import Attempt
+from vk_providers.runner.host import RunHost
+from vk_providers.runner.link import Link
+from vk_schemas.runner import Launch
+from vk_schemas.values import compact
+
+_ORPHAN_SECONDS = 60
+
+
+async def serve(home: Home, launch: Launch, listening: int) -> None:
+    files = home.run(launch["attemptId"])
+    link = Link(home, launch["attemptId"])
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(link.serve, await SocketListener.from_socket(listening))
+        # A daemon attaches only to an attempt that it has recorded, so no agent ever runs off the record.
+        with anyio.move_on_after(_ORPHAN_SECONDS):
+            await link.attached.wait()
+        if link.attached.is_set():
+            outcome = await Attempt(launch, RunHost(home, launch, link), link).run()
+            write_private(files.outcome, compact(outcome).encode(errors="replace"))
+        else:
+            shutil.rmtree(files.directory, ignore_errors=True)
+        os._exit(0)  # the socket closes with the process, which tells the daemon that nothing more will come
+
+
+def main() -> None:
+    launch: Launch = json.load(sys.stdin.buffer)
+    home = Home(launch["home"])
+    detach()
+    send_output_to(home.run(launch["attemptId"]).log)
+    anyio.run(serve, home, launch, int(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()

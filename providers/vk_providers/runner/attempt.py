@@ -1,0 +1,154 @@
+"""One attempt from start to end: set-up, the agent's turns, a snapshot of each, and verification."""
+
+import traceback
+from itertools import count
+
+import anyio
+
+from vk_providers import processes
+from vk_providers.adapters import ADAPTERS
+from vk_providers.adapters.base import Adapter, AgentExited, AgentFailed, rejection_message
+from vk_providers.runner.diagnosis import model_failure
+from vk_providers.runner.host import RunHost
+from vk_providers.runner.link import Link
+from vk_schemas.limits import COMMAND_SECONDS, RUN_OUTPUT_BYTES
+from vk_schemas.runner import Action, Check, Ending, Launch, Outcome
+from vk_schemas.text import clip
+
+_EVIDENCE_CHARS = 2000
+
+
+class Attempt:
+    def __init__(self, launch: Launch, host: RunHost, link: Link) -> None:
+        self._launch = launch
+        self._host = host
+        self._link = link
+        self._adapter: Adapter | None = None
+        self._turns = count(1)
+        self._ending: tuple[Ending, str | None] | None = None
+        self._gave_up = False
+        self._snapshot: str | None = None
+        self._checks: list[Check] = []
+
+    async def run(self) -> Outcome:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._stop_on_request, tasks.cancel_scope)
+                tasks.start_soon(self._publish, tasks.cancel_scope)
+                await self._work()
+                tasks.cancel_scope.cancel()
+        except* AgentExited as exits:
+            self._host.spool.end_output()
+            self._end("failed", "\n".join([str(_first(exits)), *self._host.spool.stderr.splitlines()[-5:]]))
+        except* AgentFailed as failures:
+            self._end("failed", str(_first(failures)))
+        except* Exception as errors:
+            self._host.emit("run.error", {"traceback": traceback.format_exc()})
+            self._end("failed", f"The runner failed: {_first(errors)!r}")
+        processes.reap(self._launch["attemptId"])
+        self._host.sync_logins()
+        self._host.spool.end_output()
+        self._host.spool.flush()
+        status, reason = self._ending or ("complete", None)
+        return {
+            "status": status,
+            "reason": reason and clip(self._host.redactor.text(reason), _EVIDENCE_CHARS),
+            "summary": self._host.spool.reply.strip(),
+            "gaveUp": self._gave_up,
+            "snapshot": self._snapshot,
+            "verification": self._checks,
+        }
+
+    def _end(self, status: Ending, reason: str) -> None:
+        """The first cause is the one reported: a stopped agent goes on to fail."""
+        self._ending = self._ending or (status, reason)
+
+    async def _stop_on_request(self, work: anyio.CancelScope) -> None:
+        await self._link.stop_requested.wait()
+        self._end("interrupted", "Stopped on request.")
+        self._link.answer_all({"outcome": "cancelled"})
+        if self._adapter:
+            work.deadline = anyio.current_time() + 2 * processes.GRACE_SECONDS
+            await self._adapter.interrupt()
+        else:
+            work.cancel()
+
+    async def _publish(self, work: anyio.CancelScope) -> None:
+        await self._host.publish()
+        self._end("failed", f"The run wrote more than {RUN_OUTPUT_BYTES} bytes of output and was stopped.")
+        work.cancel()
+
+    async def _work(self) -> None:
+        if (line := self._launch["setup"]) and not (setup := await self._command("setup", line))["passed"]:
+            raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
+        await self._converse()
+        if self._ending:
+            return
+        processes.reap(self._launch["attemptId"])  # nothing may change the files once they are recorded
+        self._snapshot = await self._take_snapshot()
+        for line in self._launch["verify"]:
+            self._checks.append(await self._verify(line))
+        if failed := [check for check in self._checks if not check["passed"]]:
+            how = "did not finish" if failed[0]["exitCode"] is None else processes.describe_exit(failed[0]["exitCode"])
+            self._end("failed", f"Verification failed: `{failed[0]['command']}` {how}.")
+
+    async def _converse(self) -> None:
+        host = self._host
+        self._adapter = adapter = ADAPTERS[self._launch["provider"]](self._launch, host)
+        async with adapter.running():
+            await adapter.turn(self._launch["prompt"])
+            # Some agents end their turn at a rejection. The reviewer's note is then the next thing to say to them.
+            while (rejection := host.rejection) and "note" in rejection and not (adapter.relays_notes or self._ending):
+                host.rejection = None
+                await self._take_snapshot()
+                host.emit("message.operator", {"text": rejection["note"]})
+                await adapter.turn(f"{rejection_message(rejection)}\n\nCarry on with the task.")
+        self._adapter = None
+        self._gave_up = host.rejection is not None
+        host.spool.end_output()
+        if not adapter.reports_failures and (
+            failure := model_failure(host.spool.reply, host.spool.stderr, used_tools=host.used_tools)
+        ):
+            raise AgentFailed(f"The agent's model failed: {failure}")
+
+    async def _take_snapshot(self) -> str:
+        turn = next(self._turns)
+        self._host.spool.end_message()
+        answer = await self._link.ask({"id": f"snapshot-{turn}", "snapshot": turn})
+        if "commit" not in answer:
+            raise AgentFailed(answer.get("error", "The snapshot was cancelled."))
+        self._host.emit("workspace.checkpoint.created", {"turn": turn, **answer})
+        return str(answer["commit"])
+
+    async def _verify(self, line: str) -> Check:
+        decision = await self._host.permit(Action(kind="verify", tool="verify", summary=line, paths=[], input={}))
+        if decision["outcome"] == "approved":
+            return await self._command("verify", line)
+        self._end("failed", f"Verification was not allowed to run: `{line}`.")
+        shown = self._host.redactor.text(line)
+        return {"command": shown, "passed": False, "exitCode": None, "output": rejection_message(decision)}
+
+    async def _command(self, purpose: str, line: str) -> Check:
+        host = self._host
+        host.emit("command.started", {"purpose": purpose, "command": line})
+        finished = await processes.run(
+            ["/bin/sh", "-c", line], cwd=host.worktree, env=self._launch["env"], timeout=COMMAND_SECONDS, as_log=True
+        )
+        output = finished.stdout.decode(errors="replace")
+        if finished.truncated:  # the first word may be the end of a secret, which could no longer be recognised
+            output = "[earlier output dropped] " + "".join(output.split(maxsplit=1)[1:])
+        if finished.code is None:
+            output += f"\n[stopped after {COMMAND_SECONDS} seconds]"
+        host.emit(
+            "command.completed", {"purpose": purpose, "command": line, "exitCode": finished.code, "output": output}
+        )
+        return {
+            "command": host.redactor.text(line),
+            "passed": finished.code == 0,
+            "exitCode": finished.code,
+            "output": host.redactor.text(output)[-_EVIDENCE_CHARS:],
+        }
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

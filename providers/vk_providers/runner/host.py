@@ -1,0 +1,89 @@
+"""What an adapter may do: record events, and ask whether an action is allowed."""
+
+from itertools import count
+from pathlib import Path
+
+import anyio
+
+from vk_providers.home import Home
+from vk_providers.redaction import Redactor, secrets_in
+from vk_providers.runner.link import Link
+from vk_providers.runner.logins import SharedLogins
+from vk_providers.runner.spool import Spool
+from vk_schemas.limits import ACTION_BYTES, RUN_OUTPUT_BYTES
+from vk_schemas.runner import Action, Decision, Launch, Permission
+from vk_schemas.text import clip
+from vk_schemas.values import Json, compact, fingerprint
+
+_COMMENTARY = {"description", "reason", "timeout"}  # arguments that do not change what a command does
+
+
+class RunHost:
+    def __init__(self, home: Home, launch: Launch, link: Link) -> None:
+        work = home.work(launch["taskId"])
+        self.worktree: Path = work.worktree
+        secrets = [
+            secret for part in (launch["env"], launch["agentEnv"], launch["settings"]) for secret in secrets_in(part)
+        ]
+        self.redactor = Redactor(secrets)
+        self._for_review = Redactor(secrets, key_blocks=False)
+        self._logins = SharedLogins(work.agent_home, launch["logins"])
+        self._link = link
+        self._written = anyio.Event()
+        self._numbers = count(1)
+        self.spool = Spool(home.run(launch["attemptId"]), self.redactor, lambda: self._written.set())
+        self.used_tools = False
+        self.rejection: Decision | None = None  # set while a rejected request is the last thing that the agent did
+        self.sync_logins()
+
+    def emit(self, kind: str, payload: Json) -> None:
+        if kind == "tool.started":
+            self.used_tools, self.rejection = True, None
+        self.sync_logins()
+        self.spool.emit(kind, payload)
+
+    def stream(self, kind: str, text: str) -> None:
+        if kind == "message.delta" and text.strip():
+            self.rejection = None
+        self.spool.stream(kind, text)
+
+    async def permit(self, action: Action) -> Decision:
+        if self._link.stop_requested.is_set():
+            return {"outcome": "cancelled"}
+        shown: Action = self._for_review.value(action)
+        subject: object = [action["kind"], action["paths"]]
+        if action["kind"] in ("read", "edit") and action["paths"]:
+            if len(arguments := compact(shown["input"])) > ACTION_BYTES // 8:
+                shown["input"] = {"preview": clip(arguments, ACTION_BYTES // 8)}
+        else:
+            ignored = _COMMENTARY if action["kind"] == "shell" else ()
+            subject = {**action, "input": {key: item for key, item in action["input"].items() if key not in ignored}}
+
+        decision: Decision
+        if len(compact(shown).encode(errors="replace")) > ACTION_BYTES:
+            decision = {"outcome": "rejected", "rule": f"A request over {ACTION_BYTES} bytes is too long to review."}
+        else:
+            self.spool.end_message()
+            self.spool.flush()
+            permission = Permission(action=shown, actionHash=fingerprint(action), subjectHash=fingerprint(subject))
+            decision = await self._link.ask({"id": f"permission-{next(self._numbers)}", "permission": permission})
+        if "rule" in decision:
+            self.emit("policy.decided", {"action": clip(shown["summary"], 1000), **decision})
+        if decision["outcome"] == "rejected":
+            self.rejection = decision
+        elif decision["outcome"] == "cancelled":  # only a stop does that, and the order itself may be a moment behind
+            self._link.stop_requested.set()
+        return decision
+
+    def sync_logins(self) -> None:
+        if secrets := self._logins.sync():
+            self.redactor.learn(secrets)
+            self._for_review.learn(secrets)
+
+    async def publish(self) -> None:
+        """Write the spool out whenever it has grown. Returns if the run has said more than we keep."""
+        while self.spool.bytes_written <= RUN_OUTPUT_BYTES:
+            await self._written.wait()
+            self._written = anyio.Event()
+            self.spool.flush()
+            self._link.notify()

@@ -1,0 +1,69 @@
+"""What a run was asked to do and how it was started. Both are stored, sealed, before the agent starts."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from vk_schemas.values import Json, digest
+
+CommitPolicy = Literal["forbidden", "allowed", "required"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True)
+
+    def sealed(self) -> Json:
+        """The record as JSON, with the digest of everything else in it."""
+        body = self.model_dump(by_alias=True, exclude_none=True)
+        return {**body, "digest": digest(body)}
+
+
+class Subject(Record):
+    id: str
+    title: str
+    objective: str
+    background: str | None = None  # how the previous attempt ended
+    instructions: dict[str, str]  # the repository's own, by file name
+
+
+class Workspace(Record):
+    repo: str
+    branch: str
+    base_branch: str
+    base_commit: str
+    head_commit: str
+    worktree_path: str
+
+
+class VerificationGate(Record):
+    command: str
+    set_by: str
+
+
+class TaskEnvelope(Record):
+    schema_version: Literal["task-envelope/v1"] = "task-envelope/v1"
+    attempt_id: str
+    created_at: str
+    subject: Subject
+    workspace: Workspace
+    commit_policy: CommitPolicy
+    verification_gates: list[VerificationGate]
+
+
+class LaunchManifest(Record):
+    schema_version: Literal["run-launch-manifest/v1"] = "run-launch-manifest/v1"
+    attempt_id: str
+    task_envelope_digest: str
+    prompt_digest: str
+    agent: str
+    provider: str
+    command: list[str]
+    model: str | None
+    sandbox: str
+    setup: str | None
+    client_directory: str
+    path: str
+    environment_keys: list[str]  # names only
+    shared_logins: list[str]
+    veritas_version: str

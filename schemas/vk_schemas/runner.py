@@ -1,0 +1,86 @@
+"""What the daemon and a runner say to each other.
+
+A runner can outlive an upgrade, so a change to these shapes, or to the spool's, needs a new `PROTOCOL`.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from vk_schemas.values import Json
+
+PROTOCOL = 1
+
+Ending = Literal["complete", "failed", "interrupted"]
+ActionKind = Literal["shell", "verify", "read", "edit", "network", "tool"]
+
+
+class Launch(TypedDict):
+    """Reaches the runner on its standard input, because it holds the agent's login."""
+
+    attemptId: str
+    taskId: str
+    home: str
+    provider: str
+    command: list[str]
+    model: str | None
+    settings: Json  # the endpoint settings of the user's own installation
+    env: dict[str, str]  # for the agent, set-up and verification
+    agentEnv: dict[str, str]  # for the agent alone
+    logins: dict[str, str]  # path in the agent's home: the user's file
+    prompt: str
+    setup: str | None
+    verify: list[str]
+
+
+class Action(TypedDict):
+    """Something an agent wants to do, in the same terms whatever its protocol."""
+
+    kind: ActionKind
+    tool: str
+    summary: str  # the real command, paths or address; never the model's description of them
+    paths: list[str]  # absolute, with symbolic links resolved
+    input: Json
+
+
+class Permission(TypedDict):
+    action: Action  # redacted
+    actionHash: str  # of the exact action
+    subjectHash: str  # of what a standing grant would cover
+
+
+class Decision(TypedDict):
+    outcome: Literal["approved", "rejected", "cancelled"]
+    note: NotRequired[str]
+    rule: NotRequired[str]  # present if the policy decided alone
+
+
+class Question(TypedDict):
+    """Asked again after every reconnection until it is answered, so answering must be safe to repeat."""
+
+    id: str
+    permission: NotRequired[Permission]
+    snapshot: NotRequired[int]  # the turn that has ended
+
+
+class Report(TypedDict):
+    """The runner's only message. It also means that the spool may have grown."""
+
+    protocol: int
+    attemptId: str
+    open: list[str]  # every unanswered question
+    questions: list[Question]  # those not yet sent on this connection
+
+
+class Check(TypedDict):
+    command: str
+    passed: bool
+    exitCode: int | None
+    output: str
+
+
+class Outcome(TypedDict):
+    status: Ending
+    reason: str | None
+    summary: str
+    gaveUp: bool  # the agent's last act was a rejected request
+    snapshot: str | None  # the commit that was verified
+    verification: list[Check]

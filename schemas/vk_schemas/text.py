@@ -1,0 +1,20 @@
+"""Other people's text, made safe to show."""
+
+import re
+import unicodedata
+
+_UNUSUAL = re.compile(r"[^\t\n -~]")
+_HIDDEN = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction and zero-width marks, surrogates, separators
+
+
+def visible(text: str) -> str:
+    """Spell out every character that could move a cursor, reorder a line or hide. Tabs and newlines stay."""
+    return _UNUSUAL.sub(lambda m: ascii(m[0])[1:-1] if unicodedata.category(m[0]) in _HIDDEN else m[0], text)
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n")
+
+
+def clip(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}… [{len(text) - length} more characters]"

@@ -1,0 +1,230 @@
+"""One user's machine: a home, a state directory and a repository, used only through `vk`."""
+
+import json
+import os
+import select
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from tests.support.mcp_client import McpClient
+
+VK = str(Path(sys.executable).with_name("vk"))
+AGENT = [sys.executable, "-I", str(Path(__file__).with_name("acp_agent.py"))]
+PATIENCE = 60
+
+
+def script(code):
+    return f"```python\n{textwrap.dedent(code).strip()}\n```"
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def await_exit(pid):
+    if hasattr(os, "pidfd_open"):
+        with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as handle:
+            assert select.select([handle], [], [], PATIENCE)[0], f"process {pid} is still running"
+    else:
+        eventually(lambda: not alive(pid))
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    await_exit(pid)
+
+
+def eventually(condition):
+    """For the few things that announce themselves to nobody."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+class Repo:
+    def __init__(self, path, env):
+        self.path, self._env = Path(path), env
+
+    def git(self, *args, check=True):
+        identity = ["-c", "user.name=User", "-c", "user.email=user@example.com", "-c", "protocol.file.allow=always"]
+        done = subprocess.run(["git", *identity, *args], cwd=self.path, env=self._env, capture_output=True, text=True)
+        assert done.returncode == 0 or not check, done.stderr
+        return done.stdout.rstrip("\n")
+
+    def write(self, name, content):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+    def commit(self, files):
+        for name, content in files.items():
+            self.write(name, content)
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "--message", "The user's commit")
+        return self.head
+
+    @property
+    def head(self):
+        return self.git("rev-parse", "HEAD")
+
+
+class World:
+    def __init__(self, root):
+        self.root = Path(root).resolve()
+        self.user_home, self.state = self.root / "user", self.root / "state"
+        self.user_home.mkdir()
+        git = os.path.dirname(shutil.which("git"))
+        self.env = {"PATH": f"{git}:/usr/bin:/bin", "HOME": str(self.user_home), "VK_HOME": str(self.state)}
+        self.repo = self.new_repo("repo")
+        self._clients = []
+
+    def new_repo(self, name, branch="main"):
+        repo = Repo(self.root / name, self.env)
+        repo.path.mkdir()
+        repo.git("init", f"--initial-branch={branch}")
+        repo.commit({"app.txt": "one\ntwo\nthree\n", "other.txt": "other\n"})
+        return repo
+
+    def vk(self, *args, check=True, env=None, program=VK, **options):
+        options = {"cwd": self.repo.path, "input": "", **options}
+        done = subprocess.run(
+            [*shlex.split(program), *args], env={**self.env, **(env or {})}, capture_output=True, text=True, **options
+        )
+        assert done.returncode == 0 or not check, done.stderr
+        return done
+
+    def vk_json(self, *args, **options):
+        return json.loads(self.vk(*args, "--json", **options).stdout)
+
+    def refusal(self, *args, **options):
+        done = self.vk(*args, check=False, **options)
+        assert done.returncode != 0, done.stdout
+        assert "Traceback" not in done.stderr
+        return done.stderr
+
+    def call(self, operation, **arguments):
+        return json.loads(self.vk("call", operation, "-", input=json.dumps(arguments)).stdout)
+
+    def connect(self, *args, env=None, cwd=None, program=VK, **options):
+        command = [*shlex.split(program), "mcp", *args]
+        self._clients.append(McpClient(command, env={**self.env, **(env or {})}, cwd=cwd or self.repo.path, **options))
+        return self._clients[-1]
+
+    @cached_property
+    def mcp(self):
+        return self.connect("--toolsets", "all")
+
+    @cached_property
+    def agent(self):
+        self.vk("profiles", "add", "scripted", "--provider", "acp-stdio", "--", *AGENT)
+        return "scripted"
+
+    def task(self, code="", **fields):
+        return self.mcp.create(description=script(code), **fields)
+
+    def start(self, code="", **fields):
+        task = self.task(code, **fields)
+        self.mcp.text("start_agent", id=task, agent=self.agent)
+        return task
+
+    def again(self, task, code):
+        self.mcp.text("update_task", id=task, description=script(code))
+        self.mcp.text("start_agent", id=task, agent=self.agent)
+        return self.settle(task)
+
+    def settle(self, task):
+        """The run, once it has ended or needs a person."""
+        run = self.mcp.json("get_run", id=task, waitSeconds=PATIENCE)
+        assert run["status"] != "running", self.events(task)[-5:]
+        return run
+
+    def finish(self, code="", **fields):
+        """The id of a task whose run is complete."""
+        run = self.settle(task := self.start(code, **fields))
+        assert run["status"] == "complete", run
+        return task
+
+    def pending(self, task):
+        run = self.settle(task)
+        assert run["status"] == "waiting", run
+        return run["pendingApprovals"][0]
+
+    def follow(self, task, *, wait=PATIENCE, **options):
+        cursor = 0
+        while True:
+            page = self.mcp.json(
+                "get_run_events", id=task, afterSequence=cursor, limit=1000, waitSeconds=wait, **options
+            )
+            yield from page["events"]
+            cursor = page["nextCursor"]
+            if not page["hasMore"] and (page["ended"] or not wait or not page["events"]):
+                return
+
+    def events(self, task, kind=None, **options):
+        return [event for event in self.follow(task, wait=0, **options) if kind in (None, event["kind"])]
+
+    def await_event(self, task, kind):
+        return next(event["payload"] for event in self.follow(task) if event["kind"] == kind)
+
+    def said(self, task):
+        return "".join(event["payload"]["text"] for event in self.events(task, "message.delta"))
+
+    def worktree(self, task):
+        return Repo(self.mcp.json("get_task", id=task)["git"]["worktreePath"], self.env)
+
+    def gate(self, name="gate"):
+        os.mkfifo(self.root / name)
+        return Gate(self.root / name)
+
+    @property
+    def daemon_pid(self):
+        return self.vk_json("daemon", "status")["pid"]
+
+    def processes(self):
+        """Every live process that belongs to this world, known by the HOME that it was given."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if Path(process.environ().get("HOME", "/")).is_relative_to(self.root) and alive(process.pid):
+                    found.append(process)
+        return found
+
+    def runner_pid(self, task):
+        return psutil.Process(self.await_event(task, "agent.started")["pid"]).ppid()
+
+    def close(self):
+        for client in self._clients:
+            client.close()
+        while left := self.processes():
+            for process in left:
+                with suppress(psutil.Error):
+                    process.kill()
+
+
+class Gate:
+    """A scripted agent waits at `gate(PATH)` until the test opens it."""
+
+    def __init__(self, path):
+        self._path = path
+
+    def __str__(self):
+        return f"gate({str(self._path)!r})"
+
+    def open(self):
+        self._path.write_bytes(b"")
