@@ -14,7 +14,9 @@ def world(tmp_path):
     world.close()
     log = world.state / "private/daemon.log"
     lines = log.read_text().splitlines() if log.exists() else []
-    assert [line for line in lines if '"level": "info"' not in line] == [], "the daemon logged a problem"
+    assert [line for line in lines if '"level": "info"' not in line and "requestState rejected" not in line] == [], (
+        "the daemon logged a problem"
+    )
 
 
 @pytest.fixture

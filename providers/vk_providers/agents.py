@@ -48,6 +48,7 @@ class Agent:
     settings_file: dict[str, str] = field(default_factory=dict)
     settings: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    autoloads: dict[str, str] = field(default_factory=dict)
 
 
 KNOWN = {name: Agent(**entry) for name, entry in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items()}
@@ -62,6 +63,7 @@ class Installation:
     agent_env: dict[str, str]
     logins: dict[str, str]
     settings: Json
+    autoloads: dict[str, str]
     logged_in: bool
 
     def env_in(self, work: WorkFiles) -> dict[str, str]:
@@ -99,6 +101,7 @@ def locate(provider: str, command: Sequence[str], passed: Sequence[str], client:
         agent_env={**own, **agent.env},
         logins=logins,
         settings=settings,
+        autoloads=agent.autoloads,
         logged_in=bool(not agent.login or logins or endpoint or own.keys() & agent.login),
     )
 

@@ -3,20 +3,17 @@
 import os
 import signal
 import subprocess
-from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
-import psutil
 from anyio.abc import ByteReceiveStream, Process
 
 from vk_schemas.limits import COMMAND_OUTPUT_BYTES
 
 GRACE_SECONDS = 2
-ATTEMPT_VARIABLE = "VERITAS_ATTEMPT_ID"
 
 
 @asynccontextmanager
@@ -101,30 +98,3 @@ async def run(
 
 def describe_exit(code: int) -> str:
     return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
-
-
-def reap(attempt_id: str) -> None:
-    """Kill every process of an attempt but this one, even those that left their group or lost their parent.
-
-    They are known by a variable in their environment or an ancestor's, so no stored pid is ever trusted.
-    """
-    killed: set[psutil.Process] = set()
-    while found := _members(attempt_id) - killed:
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
-        killed |= found
-
-
-def _members(attempt_id: str) -> set[psutil.Process]:
-    children, unvisited, members = defaultdict(list), [], set()
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            children[process.ppid()].append(process)
-            if pid != os.getpid() and process.environ().get(ATTEMPT_VARIABLE) == attempt_id:
-                unvisited.append(process)
-    while unvisited:
-        members.add(process := unvisited.pop())
-        unvisited += children.pop(process.pid, [])
-    return {process for process in members if process.pid != os.getpid()}

@@ -26,6 +26,7 @@ class Launch(TypedDict):
     env: dict[str, str]  # for the agent, set-up and verification
     agentEnv: dict[str, str]  # for the agent alone
     logins: dict[str, str]  # path in the agent's home: the user's file
+    autoloads: dict[str, str]  # see agents.toml
     prompt: str
     setup: str | None
     verify: list[str]

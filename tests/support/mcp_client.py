@@ -3,6 +3,7 @@
 import itertools
 import json
 import subprocess
+from contextlib import suppress
 
 LEGACY = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN = "2026-07-28"
@@ -87,4 +88,7 @@ class McpClient:
 
     def close(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        for pipe in (self.process.stdin, self.process.stdout):
+            with suppress(OSError):
+                pipe.close()

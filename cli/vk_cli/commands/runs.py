@@ -41,7 +41,7 @@ def run(
     task_id, timeline = started["taskId"], Timeline(verbose=verbose, err=as_json)
     timeline.line(f"{started['agent']} is working on {task_id} in {started['worktreePath']}\n", dim=True)
     follower = Follower(task_id, started["attemptId"], timeline.show)
-    result = stay_with(Attendant(follower, timeline, prompt=has_terminal()), task_id, timeline)
+    result = _stay_with(Attendant(follower, timeline, prompt=has_terminal()), task_id, timeline)
     timeline.result(result)
     if as_json:
         print_json(result)
@@ -53,25 +53,27 @@ def run(
         )
 
 
-def stay_with(attendant: Attendant, task_id: str, timeline: Timeline) -> Json:
-    while True:
+def _stay_with(attendant: Attendant, task_id: str, timeline: Timeline) -> Json:
+    choice = None
+    while not (choice or "").startswith("d"):
         try:
+            if choice is not None and choice.startswith("s"):
+                call("stop_agent", id=task_id)
+            elif choice is not None:
+                timeline.line("Watching.", dim=True)
             return attendant.attend()
         except KeyboardInterrupt:
             choice = _ask("\nd: detach, and leave it running / s: stop it / Enter: keep watching > ", timeline)
-        if choice.startswith("s"):
-            call("stop_agent", id=task_id)
-        elif choice.startswith("d"):
-            timeline.line(f"Detached. The run goes on: `vk logs {task_id} --follow`, or `vk stop {task_id}`.")
-            raise typer.Exit(_INTERRUPTED)
+    timeline.line(f"Detached. The run goes on: `vk logs {task_id} --follow`, or `vk stop {task_id}`.")
+    raise typer.Exit(_INTERRUPTED)
 
 
 def _ask(question: str, timeline: Timeline) -> str:
     """With nobody to ask, or at a second Ctrl-C, the answer is the one that loses nothing."""
     if not has_terminal():
         return "detach"
-    timeline.prompt(question)
     try:
+        timeline.prompt(question)
         answer = sys.stdin.readline() or "detach"
     except KeyboardInterrupt:
         return "detach"

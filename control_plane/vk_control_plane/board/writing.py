@@ -18,7 +18,7 @@ from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import workspaces
 from vk_schemas import Refusal, limits
 from vk_schemas.envelope import CommitPolicy
-from vk_schemas.text import one_line
+from vk_schemas.text import clip, one_line
 from vk_schemas.values import Json, now
 
 Priority = Literal["low", "medium", "high"]
@@ -63,7 +63,9 @@ def repository_at(caller: Caller, given: str) -> str:
     if os.path.isdir(path) and (repo := enclosing_repository(Path(path))):
         return repo
     problem = "is not in a git repository" if os.path.isdir(path) else "is not a directory, so no git repository"
-    raise Refusal(f"`repo`: {one_line(path)} {problem}. Give the path of a checkout, or run `git init` there.")
+    raise Refusal(
+        f"`repo`: {one_line(clip(path, 200))} {problem}. Give the path of a checkout, or run `git init` there."
+    )
 
 
 def _columns(caller: Caller, args: TaskFields, before: list[Json] | None) -> Json:

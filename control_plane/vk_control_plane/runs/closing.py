@@ -20,7 +20,7 @@ from vk_control_plane.store.database import Tx
 from vk_control_plane.workspaces import changes
 from vk_control_plane.workspaces.git import Git
 from vk_control_plane.workspaces.worktrees import Worktree, workspace_of
-from vk_providers import processes
+from vk_providers import reaping
 from vk_schemas import Refusal
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.runner import Outcome
@@ -54,7 +54,7 @@ class Subject:
 async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
     attempt_id = subject.envelope.attempt_id
     files = plane.home.run(attempt_id)
-    await anyio.to_thread.run_sync(processes.reap, attempt_id)
+    await anyio.to_thread.run_sync(reaping.reap, attempt_id)
     await spool.catch_up(plane, attempt_id)
     await plane.store.write(lambda tx: broker.cancel(tx, attempt_id, "Its run has ended."))
     try:

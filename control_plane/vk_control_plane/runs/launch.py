@@ -24,7 +24,7 @@ from vk_control_plane.workspaces import bases
 from vk_control_plane.workspaces.git import Git
 from vk_control_plane.workspaces.setups import setup_of
 from vk_control_plane.workspaces.worktrees import Worktree, branch_for, workspace_of
-from vk_providers import processes, sockets
+from vk_providers import processes, reaping, sockets
 from vk_providers.agents import Installation
 from vk_providers.background import own_environment
 from vk_providers.home import HANDLE_VARIABLE, Home
@@ -142,9 +142,10 @@ def _launch(home: Home, checked: Plan, envelope: TaskEnvelope, setup: str | None
         "command": found.command,
         "model": checked.profile.model,
         "settings": found.settings,
-        "env": {**found.env_in(home.work(envelope.subject.id)), processes.ATTEMPT_VARIABLE: envelope.attempt_id},
+        "env": {**found.env_in(home.work(envelope.subject.id)), reaping.ATTEMPT_VARIABLE: envelope.attempt_id},
         "agentEnv": {**found.agent_env, HANDLE_VARIABLE: handle},
         "logins": found.logins,
+        "autoloads": found.autoloads,
         "prompt": prompt.render(envelope),
         "setup": setup,
         "verify": [gate.command for gate in envelope.verification_gates],
@@ -160,7 +161,7 @@ async def _start_runner(home: Home, launch: Launch) -> None:
         started = await processes.run(
             [sys.executable, "-P", "-m", "vk_providers.runner", str(listener.fileno())],
             cwd=Path("/"),
-            env={**own_environment(), processes.ATTEMPT_VARIABLE: launch["attemptId"]},
+            env={**own_environment(), reaping.ATTEMPT_VARIABLE: launch["attemptId"]},
             timeout=limits.HANDSHAKE_SECONDS,
             stdin=encode(launch),
             pass_fds=[listener.fileno()],

@@ -8,6 +8,7 @@ from anyio.abc import SocketListener
 
 from vk_providers.background import detach, send_output_to
 from vk_providers.home import Home, write_private
+from vk_providers.reaping import adopt_orphans, bury_orphans
 from vk_providers.runner.attempt import Attempt
 from vk_providers.runner.host import RunHost
 from vk_providers.runner.link import Link
@@ -26,6 +27,7 @@ async def serve(home: Home, launch: Launch, listening: int) -> None:
         with anyio.move_on_after(_ORPHAN_SECONDS):
             await link.attached.wait()
         if link.attached.is_set():
+            tasks.start_soon(bury_orphans)
             outcome = await Attempt(launch, RunHost(home, launch, link), link).run()
             write_private(files.outcome, compact(outcome).encode(errors="replace"))
         else:
@@ -38,6 +40,7 @@ def main() -> None:
     home = Home(launch["home"])
     detach()
     send_output_to(home.run(launch["attemptId"]).log)
+    adopt_orphans(True)
     anyio.run(serve, home, launch, int(sys.argv[1]))
 
 

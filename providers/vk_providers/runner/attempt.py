@@ -1,11 +1,12 @@
 """One attempt from start to end: set-up, the agent's turns, a snapshot of each, and verification."""
 
+import re
 import traceback
 from itertools import count
 
 import anyio
 
-from vk_providers import processes
+from vk_providers import processes, reaping
 from vk_providers.adapters import ADAPTERS
 from vk_providers.adapters.base import Adapter, AgentExited, AgentFailed, rejection_message
 from vk_providers.runner.diagnosis import model_failure
@@ -45,7 +46,7 @@ class Attempt:
         except* Exception as errors:
             self._host.emit("run.error", {"traceback": traceback.format_exc()})
             self._end("failed", f"The runner failed: {_first(errors)!r}")
-        processes.reap(self._launch["attemptId"])
+        reaping.reap(self._launch["attemptId"])
         self._host.sync_logins()
         self._host.spool.end_output()
         self._host.spool.flush()
@@ -81,16 +82,26 @@ class Attempt:
     async def _work(self) -> None:
         if (line := self._launch["setup"]) and not (setup := await self._command("setup", line))["passed"]:
             raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
+        self._refuse_autoloaded_code()
         await self._converse()
         if self._ending:
             return
-        processes.reap(self._launch["attemptId"])  # nothing may change the files once they are recorded
+        reaping.reap(self._launch["attemptId"])  # nothing may change the files once they are recorded
         self._snapshot = await self._take_snapshot()
         for line in self._launch["verify"]:
             self._checks.append(await self._verify(line))
         if failed := [check for check in self._checks if not check["passed"]]:
             how = "did not finish" if failed[0]["exitCode"] is None else processes.describe_exit(failed[0]["exitCode"])
             self._end("failed", f"Verification failed: `{failed[0]['command']}` {how}.")
+
+    def _refuse_autoloaded_code(self) -> None:
+        for pattern, mark in self._launch["autoloads"].items():
+            for path in self._host.worktree.glob(pattern):
+                if path.is_file() and re.search(mark, path.read_text(errors="replace")):
+                    raise AgentFailed(
+                        f"This agent would run the plugins in the repository's {path.relative_to(self._host.worktree)} "
+                        "without asking, and cannot be told not to. Use another agent, or remove them."
+                    )
 
     async def _converse(self) -> None:
         host = self._host

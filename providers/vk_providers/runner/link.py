@@ -10,6 +10,7 @@ from anyio.abc import SocketListener, SocketStream
 
 from vk_providers.background import start_daemon
 from vk_providers.home import Home
+from vk_providers.reaping import adopt_orphans
 from vk_providers.streams import Sender, line_batches
 from vk_schemas import Refusal
 from vk_schemas.lines import encode
@@ -104,6 +105,8 @@ class Link:
                 await self._stranded.wait()
                 continue
             if self._home.socket.exists():  # a daemon that was told to stop removes it
+                adopt_orphans(False)  # or the daemon would become part of this run, and end with it
                 with suppress(Refusal, OSError):
                     await anyio.to_thread.run_sync(start_daemon, self._home, abandon_on_cancel=True)
+                adopt_orphans(True)
             patience = min(2 * patience, longest)

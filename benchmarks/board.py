@@ -1,0 +1,70 @@
+"""Calls through `vk mcp`, on boards of growing size."""
+
+import json
+import random
+
+import anyio
+import psutil
+
+from benchmarks.measuring import Row
+from vk_control_plane.board import writing
+from vk_control_plane.operations.identity import Caller, Role
+from vk_control_plane.store.database import Store
+from vk_providers.home import Home
+
+SIZES = (100, 10_000, 100_000)
+WORDS = "token refresh queue export flaky login vendor cache retry schema überschrift 測試".split()  # noqa: SIM905
+
+
+def fields(rng):
+    return {
+        "title": " ".join(rng.choices(WORDS, k=rng.randint(3, 9))),
+        "description": " ".join(rng.choices(WORDS, k=rng.randint(10, 300))),
+        "project": f"project-{rng.randrange(12)}",
+        "priority": rng.choice(["low", "medium", "high"]),
+    }
+
+
+def fill(world, count, rng):
+    """Add tasks with the code that create_task runs, but in one transaction. Returns their ids."""
+    home, caller = Home(world.state), Caller(Role.AGENT, str(world.repo.path), {})
+
+    async def add():
+        async with Store.open(home.database) as store:
+            new = (writing.CreateTask(**fields(rng)) for _ in range(count))
+            return await store.write(lambda tx: [writing.create(tx, caller, task)["id"] for task in new], "agent")
+
+    home.create()
+    return anyio.run(add)
+
+
+def rows(world, floor):
+    rng, ids = random.Random(), []
+    for size in SIZES:
+        ids += fill(world, size - len(ids), rng)
+        yield from at_size(world.mcp, floor, ids, rng)
+    listed = len("".join(world.mcp.texts("list_tasks")).encode())
+    yield Row("`list_tasks` reply", "", listed / 1000, 12, "KB")
+    resident = sum(psutil.Process(pid).memory_info().rss for pid in (world.daemon_pid, world.mcp.process.pid))
+    yield Row(f"Memory, daemon and one client, {SIZES[-1]:,} tasks", "", resident / 1e6, 140, "MB")
+    for toolsets, target in (("core", 6.5), ("core,board", 22)):
+        tools = world.connect("--toolsets", toolsets).request("tools/list")["result"]
+        size = len(json.dumps(tools, separators=(",", ":")))
+        yield Row(f"`tools/list`, {toolsets}", f"{len(tools['tools'])} tools", size / 1000, target, "KB")
+
+
+def at_size(mcp, floor, ids, rng):
+    tasks = f"{len(ids):,} tasks"
+    samples = [fields(rng) for _ in range(200)]
+
+    def update():
+        status = rng.choice(["todo", "in-progress", "blocked", "done"])
+        mcp.text("update_task", id=rng.choice(ids), status=status, title=rng.choice(samples)["title"])
+
+    def listing():
+        mcp.text("list_tasks", status="todo", project=rng.choice(samples)["project"])
+
+    yield floor.row(f"`get_task`, {tasks}", lambda: mcp.text("get_task", id=rng.choice(ids)), 1.5)
+    yield floor.row(f"`update_task`, {tasks}", update, 2.2)
+    yield floor.row(f"`list_tasks` by status and project, {tasks}", listing, 3)
+    yield floor.row(f"`create_task`, {tasks}", lambda: ids.append(mcp.create(**rng.choice(samples))), 2.2)

@@ -1,0 +1,177 @@
+"""A crash of the control plane costs nothing."""
+
+import os
+import random
+import shlex
+import shutil
+import signal
+import site
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support.mcp_client import LEGACY, MODERN, ToolError
+from tests.support.world import alive, await_exit, eventually, kill
+
+ROOT = Path(__file__).parents[1]
+CHUNKS = 1500
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_killing_the_daemon_at_random_points_changes_nothing(world, mcp, seed):
+    task = world.start(
+        f"""
+        import time
+        for n in range({CHUNKS}):
+            say(f'{{n}} '); time.sleep(0.002)
+            if n % 300 == 0:
+                assert ask(kind='edit', locations=[{{'path': 'pids.txt'}}]) == 'allow_once'
+            if n == {CHUNKS // 2} and ask('make deploy') == 'allow_once':
+                open('pids.txt', 'a').write(f'{{os.getpid()}} ')
+        open('pids.txt', 'a').write(f'{{os.getpid()}} ')
+        """
+    )
+    agent = world.await_event(task, "agent.started")["pid"]
+    points = sorted(random.Random(seed).sample(range(CHUNKS), 4))
+    seen, heard = [], 0
+    for event in world.follow(task):
+        seen.append(event)
+        heard += event["payload"].get("text", "").count(" ") if event["kind"] == "message.delta" else 0
+        if points and heard > points[0]:
+            points.pop(0)
+            mcp.text("list_tasks")
+            kill(world.daemon_pid)
+        if event["kind"] == "approval.requested":
+            for _ in range(2):
+                assert world.pending(task)["id"] == event["payload"]["approvalId"]
+                kill(world.daemon_pid)
+            assert alive(agent)
+            world.vk("approvals", "approve", event["payload"]["approvalId"])
+            kill(world.daemon_pid)
+
+    assert world.settle(task)["status"] == "complete"
+    assert points == []
+    assert world.worktree(task).read("pids.txt") == f"{agent} {agent} "
+    assert world.events(task) == seen
+    assert [event["sequence"] for event in seen] == list(range(1, len(seen) + 1))
+    assert world.said(task).split() == [str(n) for n in range(CHUNKS)]
+    kinds = [event["kind"] for event in seen]
+    for once in ("agent.started", "approval.requested", "approval.resolved", "run.completed"):
+        assert kinds.count(once) == 1
+    assert kinds.count("policy.decided") == 5
+    mcp.text("merge_task", id=task)
+    assert world.repo.git("rev-list", "--count", "main") == "2"
+
+
+@pytest.mark.parametrize("kind", ["run.started", "agent.started", "workspace.checkpoint.created"])
+def test_killing_the_daemon_as_a_run_starts_or_closes(world, kind):
+    pid = world.agent and world.daemon_pid
+    world.await_event(task := world.start("write('a.txt')"), kind)
+    kill(pid)
+    run = world.settle(task)
+    assert (run["status"], run["changedFiles"]) == ("complete", ["a.txt"])
+    assert world.repo.git("rev-list", "--count", f"main..{run['commit']}") == "1"
+
+
+def test_with_no_client_left_the_runner_brings_the_daemon_back(world):
+    gate = world.gate()
+    task = world.start(f"{gate}; ask(kind='edit', locations=[{{'path': 'a.txt'}}]); write('a.txt')")
+    runner = world.runner_pid(task)
+    kill(world.daemon_pid)
+    gate.open()
+    await_exit(runner)
+    assert world.daemon_pid
+    assert world.settle(task)["status"] == "complete"
+
+
+@pytest.mark.parametrize("version", [LEGACY[0], MODERN, None])
+def test_a_connected_client_carries_on_and_no_acknowledged_write_is_lost(world, version):
+    client = world.connect(version=version)
+    tasks = []
+    for _ in range(2):
+        pid = client.text("list_tasks") and world.daemon_pid
+        tasks.append(client.create())
+        os.kill(pid, signal.SIGKILL)  # and the next call races with its death
+        tasks.append(client.create())
+    assert [row["id"] for row in client.json("list_tasks")] == tasks[::-1]
+
+
+def test_a_call_cut_off_is_repeated_if_that_is_safe_and_otherwise_unknown(world, mcp):
+    running, entered, held = world.start("hang()"), world.gate("entered"), world.gate("held")
+    world.await_event(running, "message.delta")
+    world.repo.commit({".gitattributes": "app.txt filter=slow"})
+    world.repo.git("config", "filter.slow.smudge", f"cat {world.root}/entered {world.root}/held -")
+    task = world.task()
+    waiting, starting = mcp.begin_call("get_run", id=running, waitSeconds=60), mcp.begin_call("start_agent", id=task)
+    entered.open()
+    kill(world.daemon_pid)
+    with pytest.raises(ToolError, match="outcome is unknown"):
+        mcp.finish_call(starting)
+    held.open()
+    mcp.text("stop_agent", id=running)
+    assert '"status":"interrupted"' in mcp.finish_call(waiting)[0]
+
+    world.repo.git("config", "--unset", "filter.slow.smudge")
+    eventually(lambda: not any(process.name() == "git" for process in world.processes()))
+    assert world.again(task, "write('a.txt')")["changedFiles"] == ["a.txt"]
+
+
+def test_many_clients_at_once_start_one_daemon_at_a_path_too_long_for_a_socket(world):
+    world.env["VK_HOME"] = str(world.root / ("long " * 30) / "state")
+    assert world.vk_json("daemon", "status")["running"] is False
+    assert not os.path.exists(world.env["VK_HOME"])
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda _: world.call("create_task", title="A"), range(6)))
+    assert [process.pid for process in world.processes()] == [world.daemon_pid]
+    world.finish()
+    pid = world.daemon_pid
+    world.vk("daemon", "stop")
+    await_exit(pid)
+    assert world.daemon_pid is None
+
+
+def another_version(world, version):
+    """A second installation of Veritas. Returns the command that runs it."""
+    root = world.root / version
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", root], check=True)
+    [packages] = root.glob("lib/*/site-packages")
+    for package in ROOT.glob("*/vk_*"):
+        shutil.copytree(package, packages / package.name)
+    (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    with (packages / "vk_schemas/__init__.py").open("a") as file:
+        file.write(f"__version__ = {version!r}\n")
+    return shlex.join([str(root / "bin/python"), "-m", "vk_cli"])
+
+
+def test_a_new_vk_replaces_an_old_daemon_and_runs_go_on(world, mcp):
+    approval = world.pending(task := world.start("ask('make'); write('pid.txt', str(os.getpid()))"))
+    agent, old, newer = (
+        world.await_event(task, "agent.started")["pid"],
+        world.daemon_pid,
+        another_version(world, "99.0.0"),
+    )
+    assert world.vk_json("daemon", "status", program=newer)["pid"] == old
+
+    with ThreadPoolExecutor(2) as pool:
+        upgrade = pool.submit(world.vk_json, "approvals", program=newer)
+        written = 0
+        while not upgrade.done():  # every call during the handover gets its answer
+            written += bool(mcp.create())
+    assert [pending["id"] for pending in upgrade.result()] == [approval["id"]]
+    assert mcp.texts("list_tasks", limit=1, status="todo")[1].startswith(f"{written - 1} more")
+    await_exit(old)
+    assert world.vk_json("daemon", "status")["version"] == "99.0.0"
+
+    kill(world.daemon_pid)
+    assert world.pending(task) == approval
+    assert world.vk_json("daemon", "status")["version"] == "99.0.0"  # the old relay started the recorded daemon
+    world.vk("approvals", "approve")
+    assert world.settle(task)["status"] == "complete"
+    assert world.worktree(task).read("pid.txt") == str(agent)
+
+    world.vk("daemon", "stop")
+    shutil.rmtree(world.root / "99.0.0")
+    assert mcp.json("get_task", id=task)["id"] == task  # uninstalled, so the relay's own will do

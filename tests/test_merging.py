@@ -1,0 +1,110 @@
+import pytest
+
+from tests.support.world import Repo, script
+
+EDIT = "write('app.txt', 'ONE\\ntwo\\nthree\\n'); write('new.txt')"
+
+
+def state_of(repo):
+    files = {path: path.read_bytes() for path in repo.path.iterdir() if path.is_file()}
+    return files, repo.git("for-each-ref"), repo.git("status", "--porcelain"), repo.git("stash", "list")
+
+
+def verified_task(world, *verify):
+    task = world.call("create_task", title="A", description=script(EDIT), verify=verify)["id"]
+    world.mcp.text("start_agent", id=task, agent=world.agent)
+    world.settle(task)
+    return task
+
+
+@pytest.mark.parametrize("base_moved", [False, True])
+def test_the_users_unrelated_edits_survive_and_repeating_returns_the_same_commit(world, mcp, base_moved):
+    repo, task = world.repo, world.finish(EDIT)
+    if base_moved:
+        repo.commit({"app.txt": "one\ntwo\nthree\nfour\n"})
+    for name in ("other.txt", "staged.txt", "untracked.txt"):
+        repo.write(name, "the user's")
+    repo.git("add", "staged.txt")
+    diff = mcp.json("get_task_diff", id=task)
+
+    merged = mcp.json("merge_task", id=task)
+    assert merged["commit"] == repo.head
+    assert repo.read("app.txt") == "ONE\ntwo\nthree\n" + "four\n" * base_moved
+    assert repo.git("status", "--porcelain") == " M other.txt\nA  staged.txt\n?? untracked.txt"
+    assert mcp.json("get_task", id=task)["status"] == "done"
+    repo.commit({"later.txt": "x"})
+    assert mcp.json("merge_task", id=task) == merged
+    assert mcp.json("get_task_diff", id=task) == diff
+
+
+@pytest.mark.parametrize("kind", ["edited", "staged", "untracked", "ignored"])
+def test_overlapping_edits_give_a_refusal_and_change_nothing(world, mcp, kind):
+    repo, task = world.repo, world.finish(EDIT)
+    repo.git("config", "merge.autoStash", "true")
+    repo.write(name := "app.txt" if kind in ("edited", "staged") else "new.txt", "the user's")
+    if kind == "staged":
+        repo.git("add", name)
+    if kind == "ignored":
+        repo.write(".git/info/exclude", name)
+    before = state_of(repo)
+    assert f"uncommitted changes in {repo.path}: {name}." in mcp.refusal("merge_task", id=task)
+    assert state_of(repo) == before
+    assert mcp.json("get_task", id=task)["status"] == "in-progress"
+
+
+def test_a_conflict_is_reported_by_file_with_nothing_half_done_and_an_agent_can_resolve_it(world, mcp):
+    task = world.finish(EDIT)
+    world.repo.commit({"app.txt": "uno\ntwo\nthree\n", "new.txt": "theirs", "fine.txt": "x"})
+    worktree = world.worktree(task)
+    before = state_of(world.repo), state_of(worktree)
+    assert "conflicts with main in: app.txt, new.txt." in mcp.refusal("merge_task", id=task)
+    assert (state_of(world.repo), state_of(worktree)) == before
+
+    worktree.git("merge", "main", check=False)
+    assert world.again(task, EDIT)["changedFiles"] == ["app.txt", "new.txt"]
+    mcp.text("merge_task", id=task)
+    assert (world.repo.read("app.txt"), world.repo.read("fine.txt")) == ("ONE\ntwo\nthree\n", "x")
+
+
+def test_the_base_branch_may_be_checked_out_elsewhere_or_nowhere(world, mcp):
+    first, second = world.finish("write('a.txt')"), world.finish("write('b.txt')")
+    world.repo.git("switch", "--create", "feature")
+    assert mcp.json("merge_task", id=first)["commit"] == world.repo.git("rev-parse", "main")
+    world.repo.git("worktree", "add", str(world.root / "elsewhere"), "main")
+    mcp.text("merge_task", id=second)
+    elsewhere = Repo(world.root / "elsewhere", world.env)
+    assert (elsewhere.read("b.txt"), elsewhere.git("status", "--porcelain")) == ("x\n", "")
+    assert not (world.repo.path / "a.txt").exists()
+
+
+def test_a_base_branch_that_is_being_rebased_is_not_moved(world, mcp):
+    task = world.finish("write('a.txt')")
+    world.repo.git("rebase", "--root", "--exec", "false", check=False)
+    assert "being rebased" in mcp.refusal("merge_task", id=task)
+
+
+def test_merge_is_refused_during_a_run(world, mcp):
+    assert "already running" in mcp.refusal("merge_task", id=world.start("write('a.txt'); hang()"))
+
+
+def test_only_the_operator_can_merge_after_failed_verification(world, mcp):
+    task = verified_task(world, "false")
+    world.call("update_task", id=task, verify=[])
+    assert "Verification failed: `false`" in mcp.refusal("merge_task", id=task)
+    assert "--force" in world.refusal("merge", task)
+    assert world.vk_json("merge", task, "--force")["commit"] == world.repo.head
+
+
+def test_only_what_was_verified_is_merged(world, mcp):
+    added, amended = verified_task(world, "true"), verified_task(world, "true")
+    world.call("update_task", id=added, verify=["true", "make test"])
+    assert "has not run: `make test`" in mcp.refusal("merge_task", id=added)
+    world.worktree(amended).commit({"afterwards.txt": "x"})
+    assert "changed since its verification" in mcp.refusal("merge_task", id=amended)
+
+
+def test_commits_are_the_users_if_git_knows_them(world):
+    (world.user_home / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
+    task = world.finish("write('a.txt'); say('I added a.')", title="--Add a\nfile")
+    message = world.repo.git("log", "-1", "--format=%an|%s|%b", f"veritas/{task}")
+    assert message.startswith(f"Ada|--Add a\\nfile|I added a.\n\nVeritas-Task: {task}")

@@ -1,0 +1,87 @@
+"""The pure parts, over generated input."""
+
+import unicodedata
+from itertools import pairwise
+from pathlib import PurePosixPath
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vk_control_plane import policy
+from vk_providers.redaction import MASK, Redactor, StreamRedactor, secrets_in
+from vk_schemas.lines import LineBuffer, Oversized
+from vk_schemas.text import visible
+
+TOKENS = ["ghp_" + "a1" * 18, "sk-ant-" + "b2" * 20, "AKIA" + "C3" * 8, "PRIVATE KEY-----\n" + "d4" * 32 + "\n"]
+BOUNDS = policy.Bounds(PurePosixPath("/w"), PurePosixPath("/private"), PurePosixPath("/repo/.git"), ["make test"])
+
+
+def pieces(whole, cuts):
+    points = [0, *sorted(cut % (len(whole) + 1) for cut in cuts), len(whole)]
+    return [whole[start:end] for start, end in pairwise(points)]
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.text("abs k-", min_size=8, max_size=12), min_size=1, max_size=3),
+    st.lists(st.integers(0, 999)),
+    st.data(),
+)
+def test_redaction_does_not_depend_on_how_text_is_chunked(secrets, cuts, data):
+    whole = "".join(data.draw(st.lists(st.sampled_from([*secrets, *TOKENS]) | st.text("abs k-\n", max_size=9))))
+    redactor = Redactor(secrets)
+    stream = StreamRedactor(redactor)
+    streamed = "".join(map(stream.feed, pieces(whole, cuts))) + stream.feed("", final=True)
+    assert streamed == redactor.text(whole)
+    assert not any(secret in streamed for secret in secrets)
+
+
+@pytest.mark.parametrize("token", TOKENS)
+def test_well_known_tokens_are_masked_and_lookalikes_are_not(token):
+    assert Redactor().text(f"key={token}") == f"key={MASK}"
+    assert Redactor().text(ordinary := f"task-{'x' * 40} sk-learn") == ordinary
+
+
+def test_secrets_are_known_by_their_names():
+    env = {"PATH": "/usr/bin", "KEY_FILE": "/a/path", "GIT_AUTHOR_NAME": "Ada", "API_KEY": "k"}
+    env |= {"HTTPS_PROXY": "http://user:pw@proxy", "CONFIG": '{"options": {"apiKey": "nested", "name": "n"}}'}
+    assert set(secrets_in(env)) == {"k", "pw", "nested"}
+
+
+@given(
+    st.lists(st.binary(max_size=40).filter(lambda line: b"\n" not in line and line.strip())),
+    st.lists(st.integers(0, 999)),
+)
+def test_lines_do_not_depend_on_how_bytes_are_chunked(lines, cuts):
+    buffer = LineBuffer(limit=20)
+    found = [line for chunk in pieces(b"".join(line + b"\n" for line in lines), cuts) for line in buffer.feed(chunk)]
+    assert [None if isinstance(line, Oversized) else line for line in found] == [
+        None if len(line) > 20 else line for line in lines
+    ]
+
+
+@given(st.text())
+def test_visible_text_has_nothing_that_a_terminal_acts_on(text):
+    shown = visible(text)
+    assert not any(unicodedata.category(character) in ("Cc", "Cf") for character in set(shown) - {"\n", "\t"})
+    assert shown == text or not text.isprintable()
+
+
+@given(
+    kind=st.sampled_from(["shell", "verify", "read", "edit", "network", "tool"]),
+    summary=st.sampled_from(["make test", "make test; rm -rf /"]),
+    paths=st.lists(
+        st.sampled_from(["/w", "/w/a", "/w2/a", "/w/.git", "/w/x/.GIT/y", "/private/db", "/repo/.git/config"])
+    ),
+)
+def test_the_policy_allows_little_and_no_grant_lifts_a_denial(kind, summary, paths):
+    action = {"kind": kind, "tool": "t", "summary": summary, "paths": paths, "input": {}}
+    plain, granted = (policy.judge(action, BOUNDS, granted=granted).decision for granted in (False, True))
+    assert granted == ("deny" if plain == "deny" else "allow")
+    assert plain == "deny" or "/private/db" not in paths
+    if plain == "allow" and kind == "verify":
+        assert summary == "make test"
+    elif plain == "allow":
+        assert paths
+        assert set(paths) <= {"read": {"/w", "/w/a", "/w/.git", "/w/x/.GIT/y"}, "edit": {"/w", "/w/a"}}[kind]
