@@ -30,6 +30,7 @@ def rows(world, floor):
         ("`vk mcp` to tool list, daemon up", to_tool_list, "pass", 40, 4),
         ("`vk mcp` to tool list, daemon down", from_cold, "import mcp.server", 7, 1.7),
         ("`vk call get_task`", command, "import typer", 30, 1.25),
+        ("`vk approvals`, a command that loads Typer", lambda: world.vk("approvals"), "import typer", 30, None),
     ]:
         ours, yardstick = side_by_side(work, python(code), rounds)
         yield Row(name, f"{ours:.0f} ms; `python -c '{code}'` {yardstick:.0f} ms", ours / yardstick, target, "times")

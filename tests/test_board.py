@@ -1,4 +1,6 @@
+import itertools
 import json
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -68,13 +70,31 @@ def test_lists_are_filtered_and_paged(mcp):
     tasks = [mcp.create(f"Task {n}", sprint="odd" if n % 2 else "even") for n in range(120)]
     rows, more = mcp.texts("list_tasks")
     assert len(json.loads(rows)) == 50
-    assert more.startswith("70 more tasks")
+    assert more.startswith("120 tasks match")
     seen, cursor = [], None
     for _ in range(3):
         rows, *more = mcp.texts("list_tasks", sprint="odd", limit=20, cursor=cursor)
         seen += [row["id"] for row in json.loads(rows)]
         cursor = more and re.search(r'"(\d+)"', more[0])[1]
     assert (seen, more) == (tasks[1::2][::-1], [])
+
+
+def test_counts_follow_every_change(mcp):
+    rng, board = random.Random(1), {}
+    for _ in range(150):
+        task, project = rng.choice([None, *board]), rng.choice(["", "a", "b"])
+        if task is None or rng.random() < 0.4:
+            board[mcp.create(project=project)] = ("todo", project)
+        elif rng.random() < 0.2:
+            mcp.text(rng.choice(["archive_task", "delete_task"]), id=task)
+            del board[task]
+        else:
+            board[task] = (rng.choice(["todo", "done"]), project)
+            mcp.text("update_task", id=task, status=board[task][0], project=project)
+    for status, project in itertools.product(["todo", "done", None], ["a", "b", None]):
+        expected = [task for task, (s, p) in board.items() if status in (s, None) and project in (p, None)][::-1]
+        assert [row["id"] for row in mcp.json("list_tasks", status=status, project=project, limit=999)] == expected
+        assert mcp.texts("list_tasks", status=status, project=project, limit=1)[1].startswith(f"{len(expected)} tasks")
 
 
 def test_eight_processes_write_at_once_and_every_write_is_kept(world):

@@ -161,7 +161,7 @@ def test_a_new_vk_replaces_an_old_daemon_and_runs_go_on(world, mcp):
         while not upgrade.done():  # every call during the handover gets its answer
             written += bool(mcp.create())
     assert [pending["id"] for pending in upgrade.result()] == [approval["id"]]
-    assert mcp.texts("list_tasks", limit=1, status="todo")[1].startswith(f"{written - 1} more")
+    assert mcp.texts("list_tasks", limit=1, status="todo")[1].startswith(f"{written} tasks")
     await_exit(old)
     assert world.vk_json("daemon", "status")["version"] == "99.0.0"
 

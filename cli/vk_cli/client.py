@@ -1,7 +1,5 @@
 """Calls operations as the operator."""
 
-from __future__ import annotations
-
 import json
 import select
 import sys
@@ -11,6 +9,7 @@ from typing import Any
 from vk_cli.session import connect
 from vk_providers.home import Home
 from vk_schemas import Refusal
+from vk_schemas.limits import MESSAGE_BYTES
 
 _RESENDS = 50
 
@@ -41,3 +40,15 @@ def call_with(operation: str, arguments: object, *, until_typed: bool = False) -
         if not welcome["repeatable"]:
             break
     raise Refusal(f"The daemon stopped during {operation}, so its outcome is unknown. Check before repeating it.")
+
+
+def print_call(operation: str, arguments: str = "{}") -> None:
+    """`vk call`. The arguments are JSON, or `-` for JSON on standard input."""
+    text = sys.stdin.buffer.read(MESSAGE_BYTES + 1) if arguments == "-" else arguments
+    if len(text) > MESSAGE_BYTES:
+        raise Refusal(f"The arguments are over {MESSAGE_BYTES} bytes. Send less.")
+    try:
+        given = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"""The arguments are not JSON: {error}. Write them like '{{"id": "abc123"}}'.""") from None
+    print(json.dumps(call_with(operation, given), indent=2))

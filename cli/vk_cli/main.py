@@ -7,11 +7,16 @@ from vk_schemas import Refusal
 
 def main() -> None:
     try:
-        match sys.argv[1:]:  # an assistant waits for `vk mcp` at every start, so it does not load Typer
-            case ["mcp"]:
-                _relay("")
-            case ["mcp", "--toolsets", toolsets]:
-                _relay(toolsets)
+        # Typer takes 100 ms to start, so the plain forms of the two commands that programs run go without it.
+        match sys.argv[1:]:
+            case ["mcp", *toolsets] if not toolsets or toolsets[:-1] == ["--toolsets"]:
+                from vk_cli.relay import relay
+
+                relay(*toolsets[1:])
+            case ["call", *words] if len(words) in (1, 2) and not any(word.startswith("--") for word in words):
+                from vk_cli.client import print_call
+
+                print_call(*words)
             case _:
                 from vk_cli.commands import app
 
@@ -20,9 +25,5 @@ def main() -> None:
         from vk_schemas.text import visible
 
         sys.exit(f"Error: {visible(str(refusal))}")
-
-
-def _relay(toolsets: str) -> None:
-    from vk_cli.relay import relay
-
-    relay(toolsets)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -195,7 +195,7 @@ def _output(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def relay(toolsets: str) -> None:
+def relay(toolsets: str = "") -> None:
     try:
         Relay(Home.from_environment(), [name.strip() for name in toolsets.split(",") if name.strip()]).run()
     except (BrokenPipeError, KeyboardInterrupt):

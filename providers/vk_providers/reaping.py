@@ -41,7 +41,7 @@ def _members(attempt_id: str) -> set[psutil.Process]:
 
 
 def adopt_orphans(adopt: bool) -> None:
-    """Where Linux allows it, become the parent of orphaned descendants, so that clearing their environment is no escape."""
+    """On Linux, become the parent of orphaned descendants, so that a cleared environment is no escape."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
@@ -57,4 +57,4 @@ async def bury_orphans() -> None:
             await anyio.sleep(_COLLECTION_SECONDS)  # by then asyncio has collected those that it started
             for pid in dead:
                 with suppress(ChildProcessError):
-                    os.waitpid(pid, os.WNOHANG)
+                    os.waitpid(pid, os.WNOHANG)  # noqa: ASYNC222 - it does not block

@@ -12,7 +12,7 @@ from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.store.database import Tx
-from vk_control_plane.store.tables import attempts, dependencies, tasks, workspaces
+from vk_control_plane.store.tables import FACETS, attempts, dependencies, tallies, tasks, workspaces
 from vk_schemas.values import Json, present
 
 TaskType = Literal["code", "research", "content", "automation"]
@@ -93,22 +93,25 @@ class ListTasks(BoardArguments):
 
 @cache
 def _listing(filters: tuple[str, ...]) -> tuple[Select[*tuple[Any, ...]], Select[int]]:
+    """A page of the tasks that match these facets, and their count."""
     matching = [board.on_board, tasks.c.number < bindparam("before"), *(tasks.c[f] == bindparam(f) for f in filters)]
-    page = select(*tasks.c[*_BRIEF, "number"]).where(*matching).order_by(tasks.c.number.desc())
-    return page.limit(bindparam("rows")), select(func.count()).where(*matching)
+    page = select(*tasks.c[*_BRIEF, "number"]).where(*matching).order_by(tasks.c.number.desc()).limit(bindparam("rows"))
+    return page, select(func.sum(tallies.c.tasks)).where(*(tallies.c[f] == bindparam(f) for f in filters))
 
 
 @operation("core", Role.AGENT, "read")
 async def list_tasks(call: Call, args: ListTasks) -> Reply:
     """List tasks, newest first."""
-    filters = present(status=args.status, type=args.type, project=args.project, sprint=args.sprint)
+    filters = {facet: value for facet in FACETS if (value := getattr(args, facet))}
     page, count = _listing(tuple(filters))
 
     def read(tx: Tx) -> Reply:
-        rows = tx.all(page, before=int(args.cursor or 2**62), rows=args.limit, **filters)
-        reply = Reply([{key: value for key, value in zip(_BRIEF, row, strict=False) if value} for row in rows])
-        if len(rows) == args.limit and (more := tx.one(count, before=rows[-1].number, **filters)[0]):
-            reply.notes.append(f'{more} more tasks. For the next page, pass cursor "{rows[-1].number}".')
+        total = tx.one(count, **filters)[0] or 0
+        rows = tx.all(page, before=int(args.cursor or 2**62), rows=min(args.limit + 1, total), **filters)
+        shown = rows[: args.limit]
+        reply = Reply([{key: value for key, value in zip(_BRIEF, row, strict=False) if value} for row in shown])
+        if len(rows) > args.limit:
+            reply.notes.append(f'{total} tasks match. For the next page, pass cursor "{shown[-1].number}".')
         return reply
 
     return await call.read(read)

@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from sqlalchemy import Select, bindparam, insert, select, update
+from sqlalchemy import Select, bindparam, insert, select, text, update
 
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.store.tables import attempts, tasks
+from vk_control_plane.store.tables import FACETS, attempts, tasks
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
 from vk_schemas.values import Json, now, random_id
@@ -16,6 +16,11 @@ _CANDIDATES = 5
 
 on_board = tasks.c.archived_at.is_(None)
 BY_SUFFIX = select(tasks).where(tasks.c.suffix == bindparam("ending"))
+_TAKEN = select(tasks.c.number).where(tasks.c.suffix == bindparam("ending"))
+_TALLY = text(  # SQLAlchemy has no portable upsert, but both databases read this one
+    "INSERT INTO tallies VALUES (:status, :type, :project, :sprint, :by) "
+    "ON CONFLICT (status, type, project, sprint) DO UPDATE SET tasks = tallies.tasks + excluded.tasks"
+)
 _INSERT = insert(tasks).inline()
 _UPDATE = update(tasks).where(tasks.c.number == bindparam("row"))
 
@@ -63,20 +68,25 @@ def add(tx: Tx, fields: Json) -> Json:
         "updated_by": tx.actor,
     }
     tx.run(_INSERT, **row)
+    tx.run_many(_TALLY, _tallies(row, +1))
     journal.record(tx, "task.created", {"title": row["title"]}, row["id"])
     return row
-
-
-_TAKEN = select(tasks.c.number).where(tasks.c.suffix == bindparam("ending"))
 
 
 def change(tx: Tx, task: AnyRow, changes: Json, kind: str = "task.updated") -> Json:
     """Returns the values that changed. `task` must have been read in this transaction."""
     stamped = {**changes, "revision": task.revision + 1, "updated": now(), "updated_by": tx.actor}
     tx.run(_UPDATE, row=task.number, **stamped)
+    if changes.keys() & {*FACETS, "archived_at"}:
+        before = task._asdict()
+        tx.run_many(_TALLY, _tallies(before, -1) + _tallies(before | changes, +1))
     told = {name: f"({len(value)} characters)" if name == "description" else value for name, value in changes.items()}
     journal.record(tx, kind, told, task.id)
     return stamped
+
+
+def _tallies(task: Json, by: int) -> list[Json]:
+    return [] if task.get("archived_at") else [{**{facet: task[facet] or "" for facet in FACETS}, "by": by}]
 
 
 def active_attempt(tx: Tx, task_id: str) -> str | None:

@@ -15,16 +15,18 @@ from sqlalchemy import (
     UniqueConstraint,
     text,
 )
-from sqlalchemy.sql.elements import TextClause
 
 metadata = MetaData()
 
 RowNumber = BigInteger().with_variant(Integer, "sqlite")
 Document = JSON(none_as_null=True)
 
+FACETS = ("status", "type", "project", "sprint")  # what tasks are filtered and counted by
+_ON_BOARD = "archived_at IS NULL"
+
 
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    condition: TextClause = text(where)
+    condition = text(where)
     return Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
 
 
@@ -53,9 +55,21 @@ tasks = Table(
     Column("updated_by", Text, nullable=False),
     Column("description", Text, nullable=False),  # last, so that reading a list never pages through it
     Index("tasks_by_suffix", "suffix"),
-    partial_index("tasks_by_status", "status", "number", where="archived_at IS NULL"),
-    partial_index("tasks_by_project", "project", "number", where="archived_at IS NULL AND project IS NOT NULL"),
-    partial_index("tasks_by_sprint", "sprint", "number", where="archived_at IS NULL AND sprint IS NOT NULL"),
+    # The columns after `number` let a list apply its other filters without visiting the table.
+    partial_index("tasks_by_status", "status", "number", "type", "project", "sprint", where=_ON_BOARD),
+    partial_index("tasks_by_type", "type", "number", where=_ON_BOARD),
+    partial_index(
+        "tasks_by_project", "project", "number", "status", "type", where=f"{_ON_BOARD} AND project IS NOT NULL"
+    ),
+    partial_index("tasks_by_sprint", "sprint", "number", "status", "type", where=f"{_ON_BOARD} AND sprint IS NOT NULL"),
+)
+
+# How many tasks on the board have each combination, so that counting never reads the tasks. No label is ''.
+tallies = Table(
+    "tallies",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in FACETS),
+    Column("tasks", Integer, nullable=False),
 )
 
 dependencies = Table(

@@ -45,6 +45,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("repo"),
     )
     op.create_table(
+        "tallies",
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("sprint", sa.Text(), nullable=False),
+        sa.Column("tasks", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("status", "type", "project", "sprint"),
+    )
+    op.create_table(
         "tasks",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -73,25 +82,32 @@ def upgrade() -> None:
     op.create_index(
         "tasks_by_project",
         "tasks",
-        ["project", "number"],
+        ["project", "number", "status", "type"],
         sqlite_where=sa.text("archived_at IS NULL AND project IS NOT NULL"),
         postgresql_where=sa.text("archived_at IS NULL AND project IS NOT NULL"),
     )
     op.create_index(
         "tasks_by_sprint",
         "tasks",
-        ["sprint", "number"],
+        ["sprint", "number", "status", "type"],
         sqlite_where=sa.text("archived_at IS NULL AND sprint IS NOT NULL"),
         postgresql_where=sa.text("archived_at IS NULL AND sprint IS NOT NULL"),
     )
     op.create_index(
         "tasks_by_status",
         "tasks",
-        ["status", "number"],
+        ["status", "number", "type", "project", "sprint"],
         sqlite_where=sa.text("archived_at IS NULL"),
         postgresql_where=sa.text("archived_at IS NULL"),
     )
     op.create_index("tasks_by_suffix", "tasks", ["suffix"])
+    op.create_index(
+        "tasks_by_type",
+        "tasks",
+        ["type", "number"],
+        sqlite_where=sa.text("archived_at IS NULL"),
+        postgresql_where=sa.text("archived_at IS NULL"),
+    )
     op.create_table(
         "attempts",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
