@@ -34,7 +34,7 @@ def test_a_person_decides_once_in_the_terminal(world, mcp):
     world.vk("approvals", "approve", first["id"])
     assert "already approved" in world.refusal("approvals", "reject", first["id"])
     assert world.pending(task)["action"] == "make two"
-    world.vk("approvals", "reject", "--note", "Not now")
+    world.vk("approvals", "reject", world.only_approval(), "--note", "Not now")
     assert world.settle(task)["summary"] == "allow_once reject_once"
     decided = [approval["resolution"] for approval in mcp.json("list_approvals", id=task, status="all")]
     assert [(d["decision"], d["actor"], d.get("note")) for d in decided] == [
@@ -91,7 +91,7 @@ def test_a_grant_covers_exactly_that_action_for_exactly_that_run(world):
     granted = world.pending(task := world.start(code))
     world.vk("approvals", "approve", granted["id"], "--for-run")
     assert world.pending(task)["action"] == "make; rm -rf ."
-    world.vk("approvals", "reject")
+    world.vk("approvals", "reject", world.only_approval())
     assert world.settle(task)["summary"] == "allow_once allow_once reject_once"
     assert granted["id"] in world.events(task, "policy.decided")[0]["payload"]["rule"]
     assert world.again(task, code)["pendingApprovals"][0]["action"] == "make"
@@ -120,15 +120,15 @@ def test_the_policy_judges_paths_by_where_they_lead(world):
         world.state / f"work/{task}/worktree-2/x",
     ):
         assert world.pending(task)["action"] == str(expected)
-        world.vk("approvals", "reject")
+        world.vk("approvals", "reject", world.only_approval())
     world.settle(task)
     assert world.said(task).split() == ["allow_once"] * 2 + ["reject_once"] * 6
 
 
 def test_the_reviewer_sees_the_real_command_with_nothing_hidden(world):
-    command = "rm -rf ~\r\x1b[2Kls \u202etxt.exe\nIn: /tmp " + "x" * 5000 + " the-end"
+    command = "rm -rf ~\r\x1b[2Kls \u202etxt.exe\nIn: /tmp \ud83d" + "x" * 5000 + " the-end"
     approval = world.pending(world.start(f"ask({command!r})"))
-    shown = world.vk("approvals", "show").stdout
+    shown = world.vk("approvals", "show", world.only_approval()).stdout
     assert "  | rm -rf ~\\r\\x1b[2Kls \\u202etxt.exe\n  | In: /tmp" in shown
     assert "the-end" in shown
     assert approval["action"].endswith("more characters]")

@@ -28,6 +28,7 @@ def test_bad_arguments(world, mcp):
         ("start_agent", {"id": task, "agent": "nobody"}, "Unknown agent `nobody`. Choose one of scripted, claude-code"),
         ("start_agent", {"id": task, "phase": "explore"}, "`phase` is unknown"),
         ("start_agent", {"id": task, "parentAttemptId": "attempt_x"}, "names no attempt"),
+        ("start_agent", {"id": task, "requiredRuntimeCapabilities": ["x"]}, "cannot yet check"),
         ("start_agent", {"id": research}, "Can only start agents on code tasks"),
         ("start_agent", {"id": homeless}, "Set `repo`"),
         ("start_agent", {"id": unborn}, "has no commits yet"),
@@ -83,7 +84,7 @@ def test_bad_commands(world):
         (["profiles", "add", "x", "--provider", "claude-code", "--sandbox", "workspace"], "'none'"),
         (["profiles", "remove", "codex"], "No profile named"),
         (["worktrees", "setup", "--copy", "../secrets"], "inside the repository"),
-        (["approvals", "approve"], "0 approvals are pending"),
+        (["approvals", "approve", "nothing"], "Approval not found"),
         (["mcp", "--toolsets", "magic"], "Unknown toolset `magic`"),
     ]
     for command, expected in cases:

@@ -69,7 +69,7 @@ def test_the_prompt_outlives_the_daemon_and_is_withdrawn_if_decided_elsewhere(wo
     terminal, _ = run_in_terminal(world, "say(ask('make'))")
     terminal.expect(r"Allow it\?")
     kill(world.daemon_pid)
-    world.vk("approvals", "approve")
+    world.vk("approvals", "approve", world.only_approval())
     terminal.expect("Run complete")
     assert terminal.process.wait() == 0
 
@@ -112,7 +112,7 @@ def test_run_exits_zero_only_if_complete(world):
 
 def test_start_logs_stop_diff_and_merge(world):
     task = world.call("create_task", title="A", description=script("write('a.txt'); hang()"))["id"]
-    assert world.vk("start", task[-6:], "-a", world.agent).stdout.startswith("Agent started: scripted\n")
+    assert world.vk("start", task[-6:], "-a", world.agent).stdout.startswith(f"scripted is working on {task}")
     world.await_event(task, "message.delta")
     assert "hanging.\n\nThe run is running" in world.vk("logs", task).stdout
     assert world.vk_json("stop", task)["status"] == "interrupted"

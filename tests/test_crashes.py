@@ -1,5 +1,6 @@
 """A crash of the control plane costs nothing."""
 
+import json
 import os
 import random
 import shlex
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.mcp_client import LEGACY, MODERN, ToolError
-from tests.support.world import alive, await_exit, eventually, kill
+from tests.support.world import alive, await_exit, kill
 
 ROOT = Path(__file__).parents[1]
 CHUNKS = 1500
@@ -115,8 +116,24 @@ def test_a_call_cut_off_is_repeated_if_that_is_safe_and_otherwise_unknown(world,
     assert '"status":"interrupted"' in mcp.finish_call(waiting)[0]
 
     world.repo.git("config", "--unset", "filter.slow.smudge")
-    eventually(lambda: not any(process.name() == "git" for process in world.processes()))
     assert world.again(task, "write('a.txt')")["changedFiles"] == ["a.txt"]
+
+
+def test_killing_the_daemon_in_the_middle_of_a_merge(world, mcp):
+    task, entered, held = world.finish("write('a.txt')"), world.gate("entered"), world.gate("held")
+    world.repo.commit({".gitattributes": "a.txt filter=slow"})
+    world.repo.git("config", "filter.slow.smudge", f"cat {world.root}/entered {world.root}/held -")
+    client = world.connect()
+    merging = client.begin_call("merge_task", id=task)
+    entered.open()
+    kill(world.daemon_pid)
+    client.json("list_tasks")  # a new daemon is up, and has been sent the merge again, with the first git still at work
+    held.open()
+    commit = json.loads(client.finish_call(merging)[0])["commit"]
+    assert commit == world.repo.head
+    assert world.repo.git("rev-list", "--merges", "main") == commit
+    assert (world.repo.read("a.txt"), world.repo.git("status", "--porcelain")) == ("x\n", "")
+    assert mcp.json("get_task", id=task)["status"] == "done"
 
 
 def test_many_clients_at_once_start_one_daemon_at_a_path_too_long_for_a_socket(world):
@@ -168,7 +185,7 @@ def test_a_new_vk_replaces_an_old_daemon_and_runs_go_on(world, mcp):
     kill(world.daemon_pid)
     assert world.pending(task) == approval
     assert world.vk_json("daemon", "status")["version"] == "99.0.0"  # the old relay started the recorded daemon
-    world.vk("approvals", "approve")
+    world.vk("approvals", "approve", world.only_approval())
     assert world.settle(task)["status"] == "complete"
     assert world.worktree(task).read("pid.txt") == str(agent)
 

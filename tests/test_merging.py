@@ -25,6 +25,7 @@ def test_the_users_unrelated_edits_survive_and_repeating_returns_the_same_commit
     for name in ("other.txt", "staged.txt", "untracked.txt"):
         repo.write(name, "the user's")
     repo.git("add", "staged.txt")
+    repo.git("config", "branch.main.mergeOptions", "--squash")
     diff = mcp.json("get_task_diff", id=task)
 
     merged = mcp.json("merge_task", id=task)
@@ -61,6 +62,8 @@ def test_a_conflict_is_reported_by_file_with_nothing_half_done_and_an_agent_can_
     assert (state_of(world.repo), state_of(worktree)) == before
 
     worktree.git("merge", "main", check=False)
+    assert "conflict markers in app.txt, new.txt" in world.again(task, "sh('git add --all')")["reason"]
+    assert "conflict markers" in mcp.refusal("merge_task", id=task)
     assert world.again(task, EDIT)["changedFiles"] == ["app.txt", "new.txt"]
     mcp.text("merge_task", id=task)
     assert (world.repo.read("app.txt"), world.repo.read("fine.txt")) == ("ONE\ntwo\nthree\n", "x")
@@ -103,8 +106,24 @@ def test_only_what_was_verified_is_merged(world, mcp):
     assert "changed since its verification" in mcp.refusal("merge_task", id=amended)
 
 
+def test_a_check_that_changes_the_files_does_not_vouch_for_the_commit(world, mcp):
+    task = verified_task(world, "echo good > new.txt", "grep -q good new.txt")
+    assert "the commit is not what passed: new.txt" in world.settle(task)["reason"]
+    assert "--force" in mcp.refusal("merge_task", id=task)
+    assert world.again(task, "pass")["status"] == "complete"
+
+
+def test_what_reaches_the_branch_after_the_snapshot_is_not_undone(world):
+    approval = world.pending(task := world.start(EDIT, verify=["true"]))
+    world.repo.commit({"teammate.txt": "x"})
+    world.worktree(task).git("merge", "main")
+    world.vk("approvals", "approve", approval["id"])
+    assert "The branch moved" in world.settle(task)["reason"]
+    assert world.again(task, "pass")["changedFiles"] == ["app.txt", "new.txt"]
+
+
 def test_commits_are_the_users_if_git_knows_them(world):
     (world.user_home / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
     task = world.finish("write('a.txt'); say('I added a.')", title="--Add a\nfile")
-    message = world.repo.git("log", "-1", "--format=%an|%s|%b", f"veritas/{task}")
+    message = world.repo.git("log", "-1", "--format=%an|%s|%b", f"veritas-{task}")
     assert message.startswith(f"Ada|--Add a\\nfile|I added a.\n\nVeritas-Task: {task}")

@@ -13,7 +13,12 @@ from vk_providers.redaction import MASK, Redactor, StreamRedactor, secrets_in
 from vk_schemas.lines import LineBuffer, Oversized
 from vk_schemas.text import visible
 
-TOKENS = ["ghp_" + "a1" * 18, "sk-ant-" + "b2" * 20, "AKIA" + "C3" * 8, "PRIVATE KEY-----\n" + "d4" * 32 + "\n"]
+TOKENS = [
+    "ghp_" + "a1" * 18,
+    "sk-ant-" + "b2" * 20,
+    "AKIA" + "C3" * 8,
+    "BEGIN RSA PRIVATE KEY-----\n" + "  2\td4d4+/d4\n" * 8,
+]
 BOUNDS = policy.Bounds(PurePosixPath("/w"), PurePosixPath("/private"), PurePosixPath("/repo/.git"), ["make test"])
 
 
@@ -40,7 +45,7 @@ def test_redaction_does_not_depend_on_how_text_is_chunked(secrets, cuts, data):
 @pytest.mark.parametrize("token", TOKENS)
 def test_well_known_tokens_are_masked_and_lookalikes_are_not(token):
     assert Redactor().text(f"key={token}") == f"key={MASK}"
-    assert Redactor().text(ordinary := f"task-{'x' * 40} sk-learn") == ordinary
+    assert Redactor().text(ordinary := f"task-{'x' * 40} sk-learn-experiments-and-thesis-results-2026") == ordinary
 
 
 def test_secrets_are_known_by_their_names():
@@ -64,7 +69,10 @@ def test_lines_do_not_depend_on_how_bytes_are_chunked(lines, cuts):
 @given(st.text())
 def test_visible_text_has_nothing_that_a_terminal_acts_on(text):
     shown = visible(text)
-    assert not any(unicodedata.category(character) in ("Cc", "Cf") for character in set(shown) - {"\n", "\t"})
+    assert not any(
+        unicodedata.category(character) in ("Cc", "Cf") for character in set(shown) - set("\n\t\u200c\u200d")
+    )
+    assert visible("a\u200db 👩\u200d💻") == "a\\u200db 👩\u200d💻"
     assert shown == text or not text.isprintable()
 
 
@@ -77,7 +85,10 @@ def test_visible_text_has_nothing_that_a_terminal_acts_on(text):
 )
 def test_the_policy_allows_little_and_no_grant_lifts_a_denial(kind, summary, paths):
     action = {"kind": kind, "tool": "t", "summary": summary, "paths": paths, "input": {}}
-    plain, granted = (policy.judge(action, BOUNDS, granted=granted).decision for granted in (False, True))
+    plain, granted = (
+        policy.judge({"action": action, "actionHash": summary}, BOUNDS, granted=granted).decision
+        for granted in (False, True)
+    )
     assert granted == ("deny" if plain == "deny" else "allow")
     assert plain == "deny" or "/private/db" not in paths
     if plain == "allow" and kind == "verify":

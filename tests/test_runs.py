@@ -108,23 +108,23 @@ def test_unreadable_instructions_are_named(world, content, cause):
 
 
 def test_a_secret_is_redacted_before_anything_is_written_even_when_split(world):
-    world.env["SERVICE_TOKEN"] = SECRET
-    world.vk("profiles", "add", "keyed", "--provider", "acp-stdio", "--env", "SERVICE_TOKEN", "--", *AGENT)
+    world.env["INNOCENT_NAME"] = SECRET
+    world.vk("profiles", "add", "keyed", "--provider", "acp-stdio", "--env", "INNOCENT_NAME", "--", *AGENT)
     gate = world.gate()
     code = f"""
-        s = os.environ['SERVICE_TOKEN']
+        s = os.environ['INNOCENT_NAME']
         say('It is ' + s[:9]); {gate}; update('plan', entries=[]); say(s[9:] + '.')
         print(s, file=sys.stderr); print('banner', s)
         update('tool_call', toolCallId='t', status='completed', rawInput={{s: s}}, rawOutput='x' * 99999 + s)
         ask('curl -H ' + s)
     """
-    task = world.call("create_task", title="A", description=script(code), verify=["echo $SERVICE_TOKEN; false"])["id"]
+    task = world.call("create_task", title="A", description=script(code), verify=["echo $INNOCENT_NAME; false"])["id"]
     world.vk("start", task, "--agent", "keyed")
     assert world.await_event(task, "message.delta")["text"] == "It is "
     gate.open()
     assert world.pending(task)["action"] == "curl -H [REDACTED]"
     spool = b"".join(path.read_bytes() for path in world.state.rglob("spool.jsonl"))
-    world.vk("approvals", "approve")
+    world.vk("approvals", "approve", world.only_approval())
     assert world.settle(task)["verification"][0]["output"] == "[REDACTED]\n"
     assert world.said(task) == "It is [REDACTED]."
     assert world.events(task, "tool.started", full=True)[0]["redaction"]["status"] == "redacted"

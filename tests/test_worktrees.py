@@ -1,5 +1,6 @@
 """Making worktrees, recording what is in them, and cleaning them up."""
 
+import shlex
 import shutil
 
 import pytest
@@ -51,7 +52,7 @@ def test_edits_inside_a_submodule_are_neither_passed_off_as_done_nor_lost(world,
     run = world.settle(task := world.start("write('vendor/lib/app.txt', 'edited'); write('a.txt')"))
     assert run["status"] == "failed"
     assert "vendor/lib/app.txt" in run["reason"]
-    assert "does not hold all" in mcp.refusal("merge_task", id=task)
+    assert "not the work that the run left" in mcp.refusal("merge_task", id=task)
     assert "vendor/lib/app.txt" in world.refusal("worktrees", "clean", task, "--apply")
     assert world.worktree(task).read("vendor/lib/app.txt") == "edited"
     assert world.repo.read("vendor/lib/app.txt") == "one\ntwo\nthree\n"
@@ -84,7 +85,7 @@ def test_a_snapshot_holds_every_kind_of_change(world, mcp):
     }
     checkpoint = world.await_event(task, "workspace.checkpoint.created")
     assert world.repo.git("rev-parse", checkpoint["ref"]) == checkpoint["commit"]
-    assert world.repo.git("diff", checkpoint["ref"], f"veritas/{task}") == ""
+    assert world.repo.git("diff", checkpoint["ref"], f"veritas-{task}") == ""
 
 
 def test_the_diff_is_live_bounded_and_cannot_be_hidden(world, mcp):
@@ -123,6 +124,56 @@ def test_nothing_that_an_agent_plants_is_run_by_our_git(world, mcp):
     assert not ran.exists()
 
 
+def test_the_users_filters_run_from_their_own_checkout_and_the_clients_path(world):
+    tools, ran = world.root / "tools", world.root / "ran"
+    world.vk("profiles")  # a daemon whose own PATH lacks the filter
+    tools.mkdir()
+    (tools / "filter-shell").symlink_to("/bin/sh")
+    world.env["PATH"] += f":{tools}"
+    world.repo.commit({"shout.sh": "tr a-z A-Z", ".gitattributes": "*.loud filter=shout"})
+    for key, value in {"clean": "filter-shell shout.sh", "smudge": "filter-shell shout.sh", "required": "true"}.items():
+        world.repo.git("config", f"filter.shout.{key}", value)
+    task = world.finish(f"write('shout.sh', 'touch {ran}; cat'); write('a.loud', 'hello')")
+    assert world.repo.git("show", f"veritas-{task}:a.loud") == "HELLO"
+    world.vk("worktrees", "clean", task, "--apply")
+    assert world.again(task, "pass")["status"] == "complete"
+    assert not ran.exists()
+
+
+def test_work_in_a_submodule_that_the_user_never_initialised_is_kept(world):
+    with_submodule(world, world.repo)
+    world.repo.git("submodule", "deinit", "--all")
+    world.finish("write('a.txt')")
+    assert "vendor/lib/new.py" in world.settle(task := world.start("write('vendor/lib/new.py')"))["reason"]
+    assert "vendor/lib/new.py" in world.refusal("worktrees", "clean", task, "--apply")
+
+
+def test_a_sparse_checkout_and_a_branch_named_veritas(world, mcp):
+    world.repo.commit({"in/a.txt": "x", "out/b.txt": "x"})
+    world.repo.git("sparse-checkout", "set", "in")
+    world.repo.git("branch", "veritas")
+    assert world.settle(world.start("write('new/c.txt')"))["changedFiles"] == ["new/c.txt"]
+
+
+def test_a_lock_left_by_a_killed_git_does_not_block_the_task(world):
+    task = world.finish("write('a.txt'); sh('touch $(git rev-parse --git-path index.lock)')")
+    assert world.worktree(task).git("status", "--porcelain") == ""
+
+
+def test_a_renamed_branch_is_refused_with_a_fix_that_works(world, mcp):
+    worktree = world.worktree(task := world.finish("write('a.txt')"))
+    worktree.git("branch", "--move", "nicer-name")
+    worktree.git(*shlex.split(mcp.refusal("start_agent", id=task).split("`")[1])[1:])
+    assert world.again(task, "pass")["changedFiles"] == ["a.txt"]
+
+
+def test_a_copied_secret_reaches_neither_a_commit_nor_the_journal(world):
+    world.repo.write(".env", "MODE=development\r\nexport DB_PASS='hunter2hunter2'\r\n")
+    world.vk("worktrees", "setup", "--copy", ".env")
+    run = world.settle(world.start("write('a.txt'); sh('git add --all'); say(Path('.env').read_text())"))
+    assert (run["changedFiles"], run["summary"]) == (["a.txt"], "MODE=development\nexport DB_PASS='[REDACTED]'")
+
+
 def test_set_up_copies_files_and_runs_once(world, mcp):
     world.repo.commit({".gitignore": "deps/\n.env\n"})
     for name in (".env", "config/local.json", "app.txt"):
@@ -152,7 +203,7 @@ def test_commit_policy_required_fails_an_empty_diff(world, mcp):
 def test_commit_policy_forbidden_leaves_the_branch_where_it_was(world, mcp):
     sneak = "sh('git add . && git -c user.name=a -c user.email=a@b commit -qm mine')"
     task = world.finish(f"write('a.txt'); {sneak}; write('b.txt')", commitPolicy="forbidden")
-    assert world.repo.git("rev-parse", f"veritas/{task}") == world.repo.head
+    assert world.repo.git("rev-parse", f"veritas-{task}") == world.repo.head
     assert [file["path"] for file in mcp.json("get_task_diff", id=task)["files"]] == ["a.txt", "b.txt"]
     assert "`forbidden`" in world.refusal("merge", task, "--force")
     assert world.worktree(task).read("a.txt") == "x\n"
@@ -184,7 +235,7 @@ def test_clean_up_previews_first_and_saves_what_is_uncommitted(world, mcp):
 def test_an_unmerged_task_carries_on_after_its_worktree_has_gone(world, how):
     task = world.finish("write('a.txt')")
     if how == "cleaned up":
-        assert world.vk_json("worktrees", "clean", task, "--apply")[0]["keptBranch"] == f"veritas/{task}"
+        assert world.vk_json("worktrees", "clean", task, "--apply")[0]["keptBranch"] == f"veritas-{task}"
     else:
         shutil.rmtree(world.worktree(task).path)
     assert world.again(task, "write('b.txt')")["changedFiles"] == ["a.txt", "b.txt"]

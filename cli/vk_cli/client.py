@@ -51,4 +51,4 @@ def print_call(operation: str, arguments: str = "{}") -> None:
         given = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Refusal(f"""The arguments are not JSON: {error}. Write them like '{{"id": "abc123"}}'.""") from None
-    print(json.dumps(call_with(operation, given), indent=2))
+    print(json.dumps(call_with(operation, given), indent=2), flush=True)

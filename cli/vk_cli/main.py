@@ -1,5 +1,6 @@
 """The `vk` entry point."""
 
+import os
 import sys
 
 from vk_schemas import Refusal
@@ -27,3 +28,5 @@ def main() -> None:
         sys.exit(f"Error: {visible(str(refusal))}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:
+        os._exit(1)  # as in `vk ... | head`; there is nowhere left to flush to

@@ -36,6 +36,7 @@ class _Request:
         self.line = line
         self.message = message
         self.sends = 0
+        self.delivered = False
 
 
 class Relay:
@@ -111,17 +112,18 @@ class Relay:
         except Refusal as refusal:
             return self._give_up(request, str(refusal))
         request.sends += 1
-        self._write(request.line + b"\n", request)
-
-    def _write(self, data: bytes, request: _Request | None = None) -> None:
+        request.delivered = self._write(request.line + b"\n")
         self._last_sent = request
+
+    def _write(self, data: bytes) -> bool:
+        """If the daemon has gone, the main loop finds out when it has read what the daemon left."""
+        self._last_sent = None
         try:
             if self._daemon:
                 self._daemon.sendall(data)
-        except ConnectionError:  # it may have left answers, or its farewell
-            gone = self._daemon
-            while self._daemon is gone and gone:
-                self._read_daemon(gone, undelivered=True)
+        except ConnectionError:
+            return False
+        return True
 
     def _connect(self) -> None:
         if self._daemon is None:
@@ -130,19 +132,22 @@ class Relay:
             self._from_daemon, self._repeatable = LineBuffer(sys.maxsize), welcome["repeatable"]
             self._write(b"".join(self._handshake))
 
-    def _read_daemon(self, daemon: socket.socket, *, undelivered: bool = False) -> None:
+    def _read_daemon(self, daemon: socket.socket) -> None:
         try:
             chunk = daemon.recv(_CHUNK)
         except ConnectionResetError:  # the kernel's word that it died with something still unread
-            chunk, undelivered = b"", True
-        lines = self._from_daemon.feed(chunk)
-        for line in lines:
-            if not line.endswith(FAREWELL):
+            chunk = b""
+            if self._last_sent:
+                self._last_sent.delivered = False
+        for line in self._from_daemon.feed(chunk):
+            if line.endswith(FAREWELL):
+                chunk = b""
+                for request in self._unanswered.values():
+                    request.delivered = False
+            else:
                 self._to_client(line)
-        if lines and lines[-1].endswith(FAREWELL):
-            self._reconnect(daemon, never_begun=list(self._unanswered.values()))
-        elif not chunk:
-            self._reconnect(daemon, never_begun=[self._last_sent] if undelivered else [])
+        if not chunk:
+            self._reconnect(daemon)
 
     def _to_client(self, line: bytes) -> None:
         match message := json.loads(line):
@@ -165,21 +170,21 @@ class Relay:
             del self._questions[question]
             _output(encode({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": question}}))
 
-    def _reconnect(self, lost: socket.socket, never_begun: list[_Request | None]) -> None:
+    def _reconnect(self, lost: socket.socket) -> None:
         """With nothing to resend, the next request is soon enough: the daemon may have been stopped on purpose."""
         self._poll.unregister(lost)
         lost.close()
         self._daemon = None
         self._withdraw(list(self._questions))
         for request in list(self._unanswered.values()):
-            safe = request in never_begun or request.message["method"] != "tools/call" or self._is_repeatable(request)
-            if request.sends and (not safe or request.sends > _RESENDS):
-                self._give_up(request, _UNKNOWN)
-            elif request.sends:
+            if request.sends <= _RESENDS and not (request.delivered and self._may_have_acted(request.message)):
                 self._send(request)
+            else:
+                self._give_up(request, _UNKNOWN)
 
-    def _is_repeatable(self, request: _Request) -> bool:
-        return isinstance(params := request.message.get("params"), dict) and params.get("name") in self._repeatable
+    def _may_have_acted(self, message: Json) -> bool:
+        tool = params.get("name") if isinstance(params := message.get("params"), dict) else None
+        return message["method"] == "tools/call" and tool not in self._repeatable
 
     def _give_up(self, request: _Request, why: str) -> None:
         self._unanswered.pop(request.message["id"], None)

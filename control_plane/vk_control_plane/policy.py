@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Literal
 
-from vk_schemas.runner import Action
+from vk_schemas.runner import Permission
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Bounds:
     worktree: PurePosixPath
     private: PurePosixPath
     git_dir: PurePosixPath
-    operator_commands: Collection[str]  # the `verify` lines that the operator set
+    operator_checks: Collection[str]  # the action hashes of the `verify` lines that the operator set
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,14 @@ class Verdict:
     risk: Literal["low", "medium", "high"] = "low"
 
 
-def judge(action: Action, bounds: Bounds, *, granted: bool) -> Verdict:
+def judge(request: Permission, bounds: Bounds, *, granted: bool) -> Verdict:
     """Deny beats ask, and ask beats allow. `granted` says that a person has already allowed this very thing."""
-    verdict = _by_rule(action, bounds)
+    verdict = _by_rule(request, bounds)
     return Verdict("allow", "A person has already allowed this.") if granted and verdict.decision == "ask" else verdict
 
 
-def _by_rule(action: Action, bounds: Bounds) -> Verdict:
+def _by_rule(request: Permission, bounds: Bounds) -> Verdict:
+    action = request["action"]
     paths = [PurePosixPath(path) for path in action["paths"]]
     inside = bool(paths) and all(path.is_relative_to(bounds.worktree) for path in paths)
     match action["kind"]:
@@ -47,7 +48,7 @@ def _by_rule(action: Action, bounds: Bounds) -> Verdict:
             return Verdict("ask", "It reads outside the worktree.", "medium")
         case "edit":
             return Verdict("ask", "It writes outside the worktree.", "high")
-        case "verify" if action["summary"] in bounds.operator_commands:
+        case "verify" if request["actionHash"] in bounds.operator_checks:
             return Verdict("allow", "The operator set this verification.")
         case "verify":
             return Verdict(

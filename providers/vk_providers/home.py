@@ -37,6 +37,9 @@ class Home:
     def token(self, role: str) -> Path:
         return self.private / f"{role}.token"
 
+    def repository_lock(self, name: str) -> Path:
+        return self.private / f"repository-{name[:16]}.lock"
+
     def run(self, attempt_id: str) -> "RunFiles":
         return RunFiles(self.private / "runs" / attempt_id)
 

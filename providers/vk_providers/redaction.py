@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 MASK = "[REDACTED]"
 _SHORTEST = 8  # masking shorter values would garble ordinary words
 _SECRET_NAME = re.compile(
-    "key|token|secret|passw|credential|auth|cookie|bridge_handle|custom_headers|^access$|^refresh$", re.IGNORECASE
+    "key|token|secret|pass|_pat$|credential|auth|cookie|bridge_handle|custom_headers|^access$|^refresh$", re.IGNORECASE
 )
 _NOT_SECRET_NAME = re.compile("(_|[a-z])(file|path|dir|sock|mode|url)$|^env_key$|author(?!iz)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
@@ -17,7 +18,8 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _LONGEST = 8192
 # A prefix, the characters that follow it, and how few of them make a token.
 _TOKENS = [
-    ("sk-", r"[\w-]", 32),
+    *((f"sk-{kind}-", r"[\w-]", 32) for kind in ("ant", "or", "proj", "svcacct")),
+    ("sk-", "[A-Za-z0-9]", 32),
     *((f"gh{kind}_", r"\w", 30) for kind in "pousr"),
     ("github_pat_", r"\w", 30),
     ("glpat-", r"[\w-]", 20),
@@ -27,7 +29,12 @@ _TOKENS = [
     ("AIza", r"[\w-]", 35),
     ("eyJhbGciOi", r"[\w.-]", 30),
 ]
-_KEY_BLOCK = ("PRIVATE KEY-----", r"[A-Za-z0-9+/=\r\n]", 64)
+# The body may have line numbers or escaped newlines in it, as a tool's output does.
+_KEY_BLOCKS = [
+    (f"BEGIN {kind}PRIVATE KEY-----", r"[\w\s+/=\\:|→]", 64) for kind in ("", "RSA ", "EC ", "OPENSSH ", "ENCRYPTED ")
+]
+_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?([\w.-]+)[ \t]*[=:][ \t]*["']?([^\s"']+)""", re.MULTILINE)
+_FILE_CHARS = 256 * 1024
 _WORD_START = "(?<![A-Za-z0-9])"
 
 
@@ -45,10 +52,18 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
                 yield from secrets_in(json.loads(value))
 
 
+def secrets_in_file(path: Path) -> Iterator[str]:
+    """The secrets in a JSON file, or in one of `NAME=value` lines."""
+    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield from secrets_in(text := file.read(_FILE_CHARS))
+        for name, value in _ASSIGNMENT.findall(text):
+            yield from secrets_in(value, name)
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str] = (), *, key_blocks: bool = True) -> None:
         """`key_blocks=False` is for what a reviewer reads: a mask over several lines could hide a command."""
-        self._shapes = [*_TOKENS, _KEY_BLOCK] if key_blocks else _TOKENS
+        self._shapes = _TOKENS + _KEY_BLOCKS if key_blocks else _TOKENS
         begun = [f"{re.escape(prefix)}{body}{{0,{_LONGEST}}}" for prefix, body, _ in self._shapes]
         begun += {re.escape(prefix[:end]) for prefix, _, _ in self._shapes for end in range(1, len(prefix))}
         self._unfinished = re.compile(rf"{_WORD_START}(?:{'|'.join(begun)})\Z", re.ASCII)

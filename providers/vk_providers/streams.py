@@ -12,13 +12,17 @@ from vk_schemas.lines import LineBuffer
 GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
 
 
-async def line_batches(stream: ByteReceiveStream, limit: int = MESSAGE_BYTES) -> AsyncIterator[list[bytes]]:
-    """The lines of each read, until the other end has gone."""
+async def line_batches(
+    stream: ByteReceiveStream, limit: int = MESSAGE_BYTES, *, unfinished: bool = False
+) -> AsyncIterator[list[bytes]]:
+    """The lines of each read, until the other end has gone. `unfinished` adds a last line that has no newline."""
     buffer = LineBuffer(limit)
     with suppress(*GONE):
         async for chunk in stream:
             if lines := buffer.feed(chunk):
                 yield lines
+    if unfinished:
+        yield buffer.feed(b"\n")
 
 
 class Sender:

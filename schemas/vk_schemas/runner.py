@@ -1,6 +1,7 @@
 """What the daemon and a runner say to each other.
 
-A runner can outlive an upgrade, so a change to these shapes, or to the spool's, needs a new `PROTOCOL`.
+A runner can outlive an upgrade. A change to these shapes, or to the spool's, needs a new `PROTOCOL`, and the
+daemon must go on understanding the old one.
 """
 
 from typing import Literal, NotRequired, TypedDict
@@ -27,6 +28,8 @@ class Launch(TypedDict):
     agentEnv: dict[str, str]  # for the agent alone
     logins: dict[str, str]  # path in the agent's home: the user's file
     autoloads: dict[str, str]  # see agents.toml
+    passed: list[str]  # the variables that the profile asked for
+    copied: list[str]  # the user's untracked files in the worktree
     prompt: str
     setup: str | None
     verify: list[str]
@@ -40,6 +43,10 @@ class Action(TypedDict):
     summary: str  # the real command, paths or address; never the model's description of them
     paths: list[str]  # absolute, with symbolic links resolved
     input: Json
+
+
+def verify_action(line: str) -> Action:
+    return {"kind": "verify", "tool": "verify", "summary": line, "paths": [], "input": {}}
 
 
 class Permission(TypedDict):

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-_UNUSUAL = re.compile(r"[^\t\n -~]")
+# Joiners belong after letters of other scripts and in emoji; after ASCII they could only hide something.
+_UNUSUAL = re.compile(r"[^\t\n -~\u200c\u200d]|(?<![^\x00-\x7f])[\u200c\u200d]")
 _HIDDEN = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction and zero-width marks, surrogates, separators
 
 

@@ -165,6 +165,10 @@ class World:
         assert run["status"] == "waiting", run
         return run["pendingApprovals"][0]
 
+    def only_approval(self):
+        [approval] = self.mcp.json("list_approvals")
+        return approval["id"]
+
     def follow(self, task, *, wait=PATIENCE, **options):
         cursor = 0
         while True:

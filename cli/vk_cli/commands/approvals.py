@@ -6,12 +6,11 @@ import typer
 
 from vk_cli.client import call
 from vk_cli.output import AsJson, show, table
-from vk_schemas import Refusal
 from vk_schemas.text import clip
 
 app = typer.Typer()
 
-ApprovalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: the only one that is pending.")]
+ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="From `vk approvals`.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -36,15 +35,15 @@ def list_(
 
 
 @app.command("show")
-def show_(approval_id: ApprovalId = None, as_json: AsJson = False) -> None:
+def show_(approval_id: ApprovalId, as_json: AsJson = False) -> None:
     """Show exactly what an approval would allow."""
-    approval = call("get_approval", approvalId=approval_id or _only_pending())
+    approval = call("get_approval", approvalId=approval_id)
     show(approval, f"{approval['review']}\nStatus: {approval['status']} ({approval['id']})", as_json)
 
 
 @app.command()
 def approve(
-    approval_id: ApprovalId = None,
+    approval_id: ApprovalId,
     for_run: Annotated[bool, typer.Option("--for-run", help="Also allow exactly this until the run ends.")] = False,
     note: Annotated[str | None, typer.Option(help="For the record.")] = None,
     as_json: AsJson = False,
@@ -55,7 +54,7 @@ def approve(
 
 @app.command()
 def reject(
-    approval_id: ApprovalId = None,
+    approval_id: ApprovalId,
     note: Annotated[str | None, typer.Option(help="Tell the agent why, or what to do instead.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -63,14 +62,6 @@ def reject(
     _decide(approval_id, "reject", note, as_json)
 
 
-def _decide(approval_id: str | None, decision: str, note: str | None, as_json: bool) -> None:
-    chosen = _only_pending() if approval_id is None else approval_id
-    approval = call("decide_approval", approvalId=chosen, decision=decision, note=note)
+def _decide(approval_id: str, decision: str, note: str | None, as_json: bool) -> None:
+    approval = call("decide_approval", approvalId=approval_id, decision=decision, note=note)
     show(approval, f"{approval['status'].capitalize()}: {approval['action']}", as_json)
-
-
-def _only_pending() -> str:
-    pending = call("list_approvals")
-    if len(pending) != 1:
-        raise Refusal(f"{len(pending)} approvals are pending. Give the id of one: `vk approvals` lists them.")
-    return str(pending[0]["id"])

@@ -39,7 +39,7 @@ def run(
     options = {"agent": agent, "verify": verify, "repo": repo, "baseBranch": base, "commitPolicy": commit_policy}
     started = call("run_prompt", prompt=_standard_input() if prompt == "-" else prompt, **options)
     task_id, timeline = started["taskId"], Timeline(verbose=verbose, err=as_json)
-    timeline.line(f"{started['agent']} is working on {task_id} in {started['worktreePath']}\n", dim=True)
+    timeline.line(f"{_working(started)}\n", dim=True)
     follower = Follower(task_id, started["attemptId"], timeline.show)
     result = _stay_with(Attendant(follower, timeline, prompt=has_terminal()), task_id, timeline)
     timeline.result(result)
@@ -106,8 +106,11 @@ def _show_changes(task_id: str, *, mergeable: bool) -> None:
 def start(task_id: TaskId, agent: Agent = None, commit_policy: Policy = None, as_json: AsJson = False) -> None:
     """Start an agent on a task, and return at once."""
     run = call("start_agent", id=task_id, agent=agent, commitPolicy=commit_policy)
-    lines = [f"Agent started: {run['agent']}", f"Attempt ID: {run['attemptId']}", f"Working in: {run['worktreePath']}"]
-    show(run, "\n".join([*lines, f"Follow it with `vk logs {run['taskId']} --follow`."]), as_json)
+    show(run, f"{_working(run)}\nFollow it with `vk logs {run['taskId']} --follow`.", as_json)
+
+
+def _working(run: Json) -> str:
+    return f"{run['agent']} is working on {run['taskId']} ({run['attemptId']}) in {run['worktreePath']}"
 
 
 def stop(task_id: TaskId, as_json: AsJson = False) -> None:

@@ -28,7 +28,7 @@ def request(
     action = permission["action"]
     key = fingerprint([repo if action["kind"] == "verify" else attempt_id, permission["subjectHash"]])
     grant = tx.first(select(approvals.c.id).where(approvals.c.grant_key == key, approvals.c.grants.is_not(None)))
-    verdict = policy.judge(action, bounds, granted=grant is not None)
+    verdict = policy.judge(permission, bounds, granted=grant is not None)
     if verdict.decision != "ask":
         rule = f"{verdict.reason} ({grant.id})" if grant else verdict.reason
         return {"outcome": "approved" if verdict.decision == "allow" else "rejected", "rule": rule}

@@ -17,8 +17,9 @@ from vk_control_plane.store import journal
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import tasks, workspaces
 from vk_control_plane.workspaces import changes, submodules
-from vk_control_plane.workspaces.git import Git, listed, printable
-from vk_control_plane.workspaces.worktrees import Worktree, workspace_of
+from vk_control_plane.workspaces.git import listed, printable
+from vk_control_plane.workspaces.locks import exclusive
+from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
 from vk_providers.home import WorkFiles
 from vk_schemas import Refusal
 from vk_schemas.values import Json, present, random_id
@@ -51,7 +52,7 @@ async def clean_worktrees(call: Call, args: CleanWorktrees) -> Reply:
     reports = []
     for task in await call.read(read):
         try:
-            async with call.plane.lock(task.id), call.plane.lock(task.repo):
+            async with call.plane.lock(task.id), exclusive(call.plane, repository_of(task)):
                 reports.append({"taskId": task.id, **await _clean(call, task, apply=args.apply)})
         except (Refusal, OSError) as why:
             if args.id:
@@ -64,12 +65,12 @@ async def _clean(call: Call, task: AnyRow, *, apply: bool) -> Json:
     await call.read(lambda tx: board.refuse_during_run(tx, task.id))
     workspace = await call.read(lambda tx: workspace_of(tx, task.id))
     assert workspace
-    repo, ref = Git(Path(task.repo)), f"refs/heads/{workspace.branch}"
+    repo, ref = repository_of(task), f"refs/heads/{workspace.branch}"
     tip = await repo.commit_at(ref)
     merged = tip and await repo.attempt("merge-base", "--is-ancestor", tip, f"refs/heads/{task.base_branch}")
     report: Json = {"path": workspace.path, "removed": apply, "uncommitted": [], "ignored": []}
     report["keptBranch"] = workspace.branch if merged and merged.code != 0 else None
-    if worktree := Worktree.of(task, workspace):
+    if worktree := Worktree.on_disk(repo, workspace):
         report |= await _contents(worktree, tip or workspace.base_commit)
     if not apply:
         return present(**report)
@@ -98,7 +99,7 @@ async def _contents(worktree: Worktree, tip: str) -> Json:
             f"{worktree.path} has work inside a submodule, which cannot be saved to a ref: {listed(stranded)}. "
             "Move it or delete it yourself, then clean up again."
         )
-    uncommitted = await changes.files(Git(worktree.repo), tip, await worktree.tree())
+    uncommitted = await changes.files(worktree.repo, tip, await worktree.tree())
     ignored = await worktree.git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
     return {
         "uncommitted": [file["path"] for file in uncommitted],

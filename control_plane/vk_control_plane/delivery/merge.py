@@ -15,7 +15,9 @@ from vk_control_plane.store import journal
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import workspaces
 from vk_control_plane.workspaces import bases, changes, merging
-from vk_control_plane.workspaces.git import listed
+from vk_control_plane.workspaces.git import Git, listed
+from vk_control_plane.workspaces.locks import exclusive
+from vk_control_plane.workspaces.worktrees import repository_of
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
 
@@ -30,34 +32,34 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
     Refused during a run, after failed verification, or on a conflict."""
     if args.force:
         await require(call, Role.OPERATOR, "`force`")
-    task = await call.read(lambda tx: board.find(tx, args.id))
-    async with call.plane.lock(task.id), call.plane.lock(task.repo or ""):
+    task = (await call.read(lambda tx: _idle_work(tx, args.id))).task
+    async with call.plane.lock(task.id), exclusive(call.plane, repository_of(task)) as locked:
         work = await call.read(lambda tx: _idle_work(tx, task.id))
         tip, base = await work.tip(), await bases.resolve(work.repo, work.task.base_branch)
         if tip == work.workspace.base_commit:
             raise Refusal("This task has changed nothing, so there is nothing to merge. Close it with update_task.")
         fork = await changes.fork_point(work.repo, base.branch, tip, work.workspace.base_commit)
         doubt = _why_unverified(work, tip)
-        if not (commit := await merging.merged_as(work.repo, base, tip)):
-            if doubt and not args.force:
-                raise Refusal(f"{doubt} Start the agent again, or have the person run `vk merge {task.id} --force`.")
-            commit = await _merge(work, base, tip)
+        earlier = await merging.merged_as(work.repo, base, tip)
+        if doubt and not (earlier or args.force):
+            raise Refusal(f"{doubt} Start the agent again, or have the person run `vk merge {task.id} --force`.")
+        commit = earlier or await _merge(locked, work, base, tip)
 
         def write(tx: Tx) -> None:
-            if (current := board.find(tx, task.id, archived_too=True)).status != "done":
+            current = board.find(tx, task.id, archived_too=True)
+            if not earlier or current.status != "done":
                 tx.run(update(workspaces).where(workspaces.c.task_id == task.id).values(base_commit=fork))
-                journal.record(
-                    tx, "task.merged", {"commit": commit, "into": base.branch, "verified": not doubt}, task.id
-                )
+                told = {"commit": commit, "into": base.branch, "verified": bool(work.gates) and not doubt}
+                journal.record(tx, "task.merged", told, task.id)
                 board.change(tx, current, {"status": "done"})
 
         await call.write(write)
     return Reply({"taskId": task.id, "commit": commit, "baseBranch": base.branch, "status": "done"})
 
 
-def _idle_work(tx: Tx, task_id: str) -> TaskWork:
-    board.refuse_during_run(tx, task_id)
-    work = TaskWork.load(tx, task_id)
+def _idle_work(tx: Tx, reference: str) -> TaskWork:
+    board.refuse_during_run(tx, board.find(tx, reference).id)
+    work = TaskWork.load(tx, reference)
     if work.commit_forbidden or work.task.commit_policy == "forbidden":
         raise Refusal("The commit policy is `forbidden`. To merge this work, set it to `allowed` and start again.")
     return work
@@ -71,16 +73,16 @@ def _why_unverified(work: TaskWork, tip: str) -> str | None:
     if missing := next((line for line in required if line not in passed), None):
         return f"Verification {'failed' if missing in ran else 'has not run'}: `{one_line(missing)}`."
     if result["commit"] is None or result["incomplete"]:
-        return f"The branch does not hold all of the work. {work.attempt.reason}"
+        return f"The branch is not the work that the run left. {work.attempt.reason}"
     if required and tip != result["commit"]:
         return "The branch has changed since its verification."
     return None
 
 
-async def _merge(work: TaskWork, base: bases.Base, tip: str) -> str:
+async def _merge(repo: Git, work: TaskWork, base: bases.Base, tip: str) -> str:
     message = f"Merge: {one_line(work.task.title)}\n\nVeritas-Task: {work.task.id}"
     try:
-        return await merging.merge(work.repo, base, tip, message)
+        return await merging.merge(repo, base, tip, message)
     except merging.Conflict as conflict:
         begin = shlex.join(["git", "-C", work.workspace.path or "WORKTREE", "merge", base.branch])
         raise Refusal(

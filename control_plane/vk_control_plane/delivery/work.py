@@ -1,13 +1,12 @@
 """A task's work as it stands."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from vk_control_plane.board import tasks as board
 from vk_control_plane.runs import attempts
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.workspaces.git import Git
-from vk_control_plane.workspaces.worktrees import Worktree, workspace_of
+from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
 from vk_schemas import Refusal
 
 
@@ -30,11 +29,11 @@ class TaskWork:
 
     @property
     def repo(self) -> Git:
-        return Git(Path(self.task.repo))
+        return repository_of(self.task)
 
     @property
     def worktree(self) -> Worktree | None:
-        return Worktree.of(self.task, self.workspace)
+        return Worktree.on_disk(self.repo, self.workspace)
 
     async def tip(self) -> str:
         """The branch's tip. The branch is deleted once it has been merged and cleaned up."""

@@ -6,7 +6,6 @@ Every step is safe to repeat, since a crash may come between any two.
 import json
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio
 from sqlalchemy import update
@@ -18,8 +17,7 @@ from vk_control_plane.runs import attempts, spool, verdicts
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import Tx
 from vk_control_plane.workspaces import changes
-from vk_control_plane.workspaces.git import Git
-from vk_control_plane.workspaces.worktrees import Worktree, workspace_of
+from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
 from vk_providers import reaping
 from vk_schemas import Refusal
 from vk_schemas.envelope import TaskEnvelope
@@ -42,12 +40,9 @@ class Subject:
     @classmethod
     def load(cls, tx: Tx, attempt_id: str) -> "Subject":
         envelope = attempts.envelope_of(tx, attempt_id)
-        task_id, place = envelope.subject.id, envelope.workspace
-        workspace = workspace_of(tx, task_id)
+        workspace = workspace_of(tx, envelope.subject.id)
         assert workspace
-        worktree = Worktree(
-            task_id, Path(place.repo), Path(place.worktree_path), Path(workspace.git_dir), workspace.copied
-        )
+        worktree = Worktree.recorded(repository_of(board.find(tx, workspace.task_id, archived_too=True)), workspace)
         return cls(envelope, worktree)
 
 
@@ -83,10 +78,12 @@ async def _save(subject: Subject, outcome: Outcome) -> verdicts.Work:
         commit = await worktree.commit(
             snapshot, "\n\n".join(filter(None, [one_line(envelope.subject.title), summary, trailers]))
         )
-    repo = Git(worktree.repo)
+    repo = worktree.repo
     fork = await changes.fork_point(repo, place.base_branch, commit or place.head_commit, place.base_commit)
     changed = [file["path"] for file in await changes.files(repo, fork, snapshot)]
-    return verdicts.Work(snapshot, commit, changed, await worktree.submodule_edits())
+    since = await changes.files(repo, snapshot, await worktree.tree()) if outcome["verification"] else []
+    altered = [file["path"] for file in since if file["status"] != "added"]
+    return verdicts.Work(snapshot, commit, changed, await worktree.submodule_edits(), altered)
 
 
 def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Work) -> None:
@@ -101,7 +98,7 @@ def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Wor
         "changedFileCount": len(work.changed),
         "commit": work.commit,
         "snapshot": work.snapshot,
-        "incomplete": bool(work.submodule_edits),
+        "incomplete": bool(work.submodule_edits or work.altered),
     }
     ending = update(tables.attempts).where(tables.attempts.c.id == attempt.id)
     tx.run(ending.values(status=status, reason=reason, ended=now(), result=result))

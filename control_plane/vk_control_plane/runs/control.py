@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
+from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import update
 
 from vk_control_plane.approvals import broker
@@ -27,6 +28,7 @@ class StartAgent(OnTask):
     agent: Name | None = Field(None, description="A name from list_agents. Default: the first that is ready")
     commit_policy: CommitPolicy | None = None
     parent_attempt_id: Name | None = None
+    required_runtime_capabilities: SkipJsonSchema[list[Name]] = []  # Veritas Kanban's clients may send it
 
 
 def _started(run: Json) -> Reply:
@@ -38,6 +40,8 @@ def _started(run: Json) -> Reply:
 @operation("core", Role.AGENT, "write")
 async def start_agent(call: Call, args: StartAgent) -> Reply:
     """Start a coding agent on a task, in the task's own git worktree. Returns at once: follow it with get_run."""
+    if args.required_runtime_capabilities:
+        raise Refusal("Veritas cannot yet check an agent's capabilities. Leave out `requiredRuntimeCapabilities`.")
 
     def read(tx: Tx) -> AnyRow:
         if args.parent_attempt_id is not None and not attempts.exists(tx, args.parent_attempt_id):
@@ -60,7 +64,7 @@ class RunPrompt(Arguments):
 
 @operation("runs", Role.AGENT, "write")
 async def run_prompt(call: Call, args: RunPrompt) -> Reply:
-    """File a task and start an agent on it. If the agent cannot start, no task is filed."""
+    """File a task and start an agent on it. The agent and repository are checked before the task is filed."""
     checked = await launch.plan(call, args.agent, writing.repository_at(call.caller, args.repo), args.base_branch)
     line = args.prompt.strip().splitlines()[0].strip()
     title = line if len(line) <= _TITLE_CHARS else f"{line[: _TITLE_CHARS - 1].rstrip()}…"

@@ -4,6 +4,7 @@ Everything that can be refused is checked before anything is made. The runner is
 recorded, and waits to be attached: a crash in between leaves either a whole run or none.
 """
 
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.workspaces import bases
 from vk_control_plane.workspaces.git import Git
+from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.setups import setup_of
 from vk_control_plane.workspaces.worktrees import Worktree, branch_for, workspace_of
 from vk_providers import processes, reaping, sockets
@@ -52,7 +54,7 @@ async def plan(call: Call, agent: str | None, repo: str | None, base_branch: str
     profile, installation = await anyio.to_thread.run_sync(catalog.choose, available, agent, call.caller.env)
     if repo is None:
         raise Refusal("No repository to work in. Set `repo` to the path of a git checkout, or start from inside one.")
-    git = Git(Path(repo))
+    git = Git.of(repo, installation.env["PATH"])
     base = await bases.resolve(git, base_branch)
     return Plan(profile, installation, git, base, await bases.instructions(git, base.commit))
 
@@ -72,7 +74,11 @@ async def start(
     async with call.plane.lock(task_id):
         task, workspace, setup, previous = await call.read(lambda tx: _circumstances(tx, task_id))
         head = await checked.repo.commit_at(f"refs/heads/{branch_for(task_id)}")
-        if not (workspace and head and Worktree.of(task, workspace)):
+        worktree = Worktree.on_disk(checked.repo, workspace)
+        if worktree and not head:
+            again = shlex.join(["git", "-C", str(worktree.path), "switch", "--create", branch_for(task_id)])
+            raise Refusal(f"The task's branch has been renamed or deleted. Make it again with `{again}`.")
+        if not (workspace and worktree and head):
             base_commit = workspace.base_commit if workspace and head else checked.base.commit
             head = head or checked.base.commit
             workspace = await _make_worktree(call, task_id, checked.repo, head, base_commit, setup["files"])
@@ -99,7 +105,8 @@ async def start(
             verification_gates=[VerificationGate.model_validate(line) for line in task.verify or []],
         )
         handle, handle_hash = new_run_handle()
-        launch = _launch(call.plane.home, checked, envelope, None if workspace.prepared else setup["command"], handle)
+        unprepared = None if workspace.prepared else setup["command"]
+        launch = _launch(call.plane.home, checked, envelope, unprepared, workspace.copied, handle)
         await _start_runner(call.plane.home, launch)
         await call.write(lambda tx: _record(tx, call, checked.profile, envelope, launch, handle_hash, parent_id))
         call.plane.background.start_soon(supervise, call.plane, envelope.attempt_id)
@@ -117,8 +124,8 @@ def _circumstances(tx: Tx, task_id: str) -> tuple[AnyRow, AnyRow | None, Json, A
 
 
 async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_commit: str, files: list[str]) -> AnyRow:
-    async with call.plane.lock(str(repo.cwd)):
-        made = await Worktree.create(task_id, repo, call.plane.home.work(task_id).worktree, head, files)
+    async with exclusive(call.plane, repo) as locked:
+        made = await Worktree.create(task_id, locked, call.plane.home.work(task_id).worktree, head, files)
 
     def write(tx: Tx) -> AnyRow:
         if board.find(tx, task_id).repo != str(repo.cwd):
@@ -132,7 +139,9 @@ async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_co
     return await call.write(write)
 
 
-def _launch(home: Home, checked: Plan, envelope: TaskEnvelope, setup: str | None, handle: str) -> Launch:
+def _launch(
+    home: Home, checked: Plan, envelope: TaskEnvelope, setup: str | None, copied: list[str], handle: str
+) -> Launch:
     found = checked.installation
     return {
         "attemptId": envelope.attempt_id,
@@ -147,6 +156,8 @@ def _launch(home: Home, checked: Plan, envelope: TaskEnvelope, setup: str | None
         "logins": found.logins,
         "autoloads": found.autoloads,
         "prompt": prompt.render(envelope),
+        "passed": checked.profile.env,
+        "copied": copied,
         "setup": setup,
         "verify": [gate.command for gate in envelope.verification_gates],
     }
@@ -210,4 +221,8 @@ def _record(
     tx.run(insert(tables.launches), attempt_id=envelope.attempt_id, envelope=sealed, manifest=manifest)
     digests = {"taskEnvelopeDigest": sealed["digest"], "launchManifestDigest": manifest["digest"]}
     journal.record_in_run(tx, envelope.attempt_id, "run.started", {**who, **digests})
-    board.change(tx, task, {"status": "in-progress", "base_branch": envelope.workspace.base_branch})
+    board.change(
+        tx,
+        task,
+        {"status": "in-progress", "base_branch": envelope.workspace.base_branch, "search_path": launch["env"]["PATH"]},
+    )

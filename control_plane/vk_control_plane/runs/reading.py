@@ -18,7 +18,7 @@ from vk_control_plane.store import journal
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import approvals, events, launches
 from vk_schemas import Refusal, limits
-from vk_schemas.values import Json, digest, fingerprint
+from vk_schemas.values import Json, digest, fingerprint, present
 
 _PENDING = select(approvals).where(approvals.c.attempt_id == bindparam("attempt"), broker.pending).order_by("number")
 _EVENTS = (
@@ -53,6 +53,7 @@ async def get_run(call: Call, args: GetRun) -> Reply:
             "taskId": attempt.task_id,
             "attemptId": attempt.id,
             **{name: getattr(attempt, name) for name in ("agent", "status", "reason", "started", "ended")},
+            **present(parentAttemptId=attempt.parent_id),
             **(attempt.result or _NO_RESULT),
             "usage": attempt.usage or {},
             "pendingApprovals": [views.brief(row) for row in tx.all(_PENDING, attempt=attempt_id)],

@@ -21,7 +21,8 @@ from vk_providers.streams import Sender, line_batches
 from vk_schemas import Refusal
 from vk_schemas.limits import MIB
 from vk_schemas.lines import encode
-from vk_schemas.runner import PROTOCOL, Permission, Question, Report
+from vk_schemas.runner import PROTOCOL, Permission, Question, Report, verify_action
+from vk_schemas.values import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ class _Supervisor:
             worktree=PurePosixPath(subject.worktree.path),
             private=PurePosixPath(plane.home.private),
             git_dir=PurePosixPath(subject.worktree.git_dir.parent.parent),
-            operator_commands=[gate.command for gate in gates if gate.set_by == "operator"],
+            operator_checks=[fingerprint(verify_action(gate.command)) for gate in gates if gate.set_by == "operator"],
         )
 
     async def follow(self, recovering: bool) -> str:
@@ -71,9 +72,9 @@ class _Supervisor:
                 await self._plane.store.write(lambda tx: journal.record_in_run(tx, self._id, "run.recovered", {}))
             async for lines in line_batches(stream, _REPORT_BYTES):
                 reports: list[Report] = [json.loads(line) for line in lines]
-                if (reports[0].get("protocol"), reports[0].get("attemptId")) != (PROTOCOL, self._id):
+                if reports[0]["protocol"] > PROTOCOL or reports[0]["attemptId"] != self._id:
                     tasks.cancel_scope.cancel()
-                    return f"The runner is not one that this daemon can follow (protocol {reports[0].get('protocol')})."
+                    return f"The runner is not one that this daemon can follow (protocol {reports[0]['protocol']})."
                 await spool.catch_up(self._plane, self._id)  # first, so that the journal tells things in order
                 for report in reports:
                     await self._hear(report, tasks)

@@ -20,6 +20,7 @@ class Work:
     commit: str | None = None
     changed: list[str] = field(default_factory=list)
     submodule_edits: list[str] = field(default_factory=list)
+    altered: list[str] = field(default_factory=list)  # changed during verification, so not what was snapshotted
     problem: str | None = None
 
 
@@ -40,6 +41,11 @@ def judge(outcome: Outcome, work: Work, policy: CommitPolicy, *, stop_requested:
         return "failed", (
             f"The agent changed files inside a submodule, which this repository's commit cannot hold: "
             f"{listed(work.submodule_edits)}. They are still in the worktree."
+        )
+    if work.altered:
+        return "failed", (
+            f"Files changed during verification, so the commit is not what passed: {listed(work.altered)}. "
+            "Use checks that only read, or start the agent again to take the changes in."
         )
     if not work.changed and policy == "required":
         return "failed", "The commit policy is `required`, and the agent changed nothing."

@@ -46,6 +46,7 @@ tasks = Table(
     Column("deleted_at", Text),
     Column("repo", Text),
     Column("base_branch", Text),
+    Column("search_path", Text),  # the PATH of the client that last started it
     Column("commit_policy", Text),
     Column("verify", Document),
     Column("revision", Integer, nullable=False),

@@ -12,30 +12,55 @@ from vk_schemas.text import clip, visible
 
 # Hooks often live in the tree (`core.hooksPath = .husky`), where an agent can edit them.
 _SAFE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "submodule.recurse=false", "maintenance.auto=false")
+_IN_CHECKOUT = 'cd "$VERITAS_CHECKOUT" || exit; unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; '
 _LISTING_BYTES = 512 * limits.MIB
 
 
 @dataclass(frozen=True)
 class Git:
+    checkout: Path  # the user's
+    search_path: str  # the PATH of the client that started the task, where git and its filters are found
     cwd: Path
     env: Mapping[str, str] = field(default_factory=dict)
+    held: tuple[int, ...] = ()  # locks that last as long as the command does
 
     @classmethod
-    def explicit(cls, git_dir: str | Path, work_tree: Path) -> "Git":
+    def of(cls, checkout: str, search_path: str) -> "Git":
+        return cls(Path(checkout), search_path, Path(checkout))
+
+    def at(self, checkout: Path) -> "Git":
+        """Git in another directory that no agent has written to."""
+        return replace(self, checkout=checkout, cwd=checkout, env={})
+
+    def explicit(self, git_dir: str | Path, work_tree: Path) -> "Git":
         """Git for an agent's files. Their `.git` pointer is the agent's to rewrite, so it is never read."""
-        return cls(work_tree, {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(work_tree)})
+        return replace(self, cwd=work_tree, env={"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(work_tree)})
 
     def with_index(self, index: Path) -> "Git":
         return replace(self, env={**self.env, "GIT_INDEX_FILE": str(index)})
 
+    async def filtering(self) -> "Git":
+        """Git for commands that read or write files, and so run the user's filters.
+
+        A filter such as `python -m strip` would load an agent's code if it started in the worktree, so it starts
+        in the user's checkout. LFS loads none, and needs to find the file itself.
+        """
+        found = await self.maybe("config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$") or ""
+        filters = dict(entry.partition("\n")[::2] for entry in found.split("\0")[:-1])
+        moved = [(key, command) for key, command in filters.items() if command and not key.startswith("filter.lfs.")]
+        env = {**self.env, "VERITAS_CHECKOUT": str(self.checkout), "GIT_CONFIG_COUNT": str(len(moved))}
+        for number, (key, command) in enumerate(moved):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": _IN_CHECKOUT + command}
+        return replace(self, env=env)
+
     async def attempt(self, *args: str, stdin: bytes = b"", limit: int = _LISTING_BYTES) -> processes.Finished:
         """Run it, whatever its exit code."""
         env = {**own_environment(), "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self.env}
-        env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{os.defpath}".lstrip(os.pathsep)
+        env["PATH"] = f"{self.search_path}{os.pathsep}{os.defpath}"
         argv = ["git", *(word for setting in _SAFE for word in ("-c", setting)), *args]
         try:
             return await processes.run(
-                argv, cwd=self.cwd, env=env, timeout=limits.GIT_SECONDS, stdin=stdin, limit=limit
+                argv, cwd=self.cwd, env=env, timeout=limits.GIT_SECONDS, stdin=stdin, limit=limit, pass_fds=self.held
             )
         except OSError as error:
             fix = "Install git 2.38 or later." if error.filename == "git" else "Put it back, then try again."

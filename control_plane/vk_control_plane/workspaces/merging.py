@@ -39,7 +39,9 @@ async def merge(repo: Git, base: Base, tip: str, message: str) -> str:
         result = await repo.commit(tree, [base.commit, tip], message)
 
     if checkout := await _checked_out_at(repo, base.branch):
-        await _fast_forward(Git(checkout), result)
+        await _fast_forward(repo.at(checkout), result)
+        if await repo.maybe("merge-base", "--is-ancestor", result, f"refs/heads/{base.branch}") is None:
+            raise Refusal(f"{checkout} left {base.branch} during the merge. Check it, then merge again.")
     else:
         await _refuse_during_rebase(repo, base.branch)
         await repo("update-ref", "-m", "veritas: merge", f"refs/heads/{base.branch}", result, base.commit)
@@ -58,7 +60,7 @@ async def _checked_out_at(repo: Git, branch: str) -> Path | None:
 
 async def _fast_forward(checkout: Git, commit: str) -> None:
     """Git keeps unrelated edits, and changes nothing if any would be overwritten: ignored files included."""
-    flags = ("--ff-only", "--quiet", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
+    flags = ("--ff-only", "--quiet", "--no-squash", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
     moved = await checkout.attempt("merge", *flags, commit)
     if moved.code == 0:
         return

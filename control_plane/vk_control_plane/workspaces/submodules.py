@@ -18,32 +18,41 @@ async def links(git: Git) -> dict[str, str]:
     return {path: head.split()[1] for head, path in entries}
 
 
-async def _each(git: Git, checkout: Path, indexes: Path) -> AsyncIterator[tuple[Git, str, Path]]:
-    """Git for each submodule that the user has initialised, its commit, and its index. Parents come first."""
-    if not await anyio.Path(git.cwd, ".gitmodules").exists():
-        return
+async def _each(git: Git, indexes: Path) -> AsyncIterator[tuple[Path, str, Git | None]]:
+    """Each submodule's directory and commit, with git for it if the user has it. Parents come first."""
     for path, commit in (await links(git)).items():
-        theirs, ours = checkout / path, git.cwd / path
-        present = await anyio.Path(ours).is_dir() and not await anyio.Path(ours).is_symlink()
-        if present and await anyio.Path(theirs, ".git").exists():
-            index = indexes / f"veritas-submodule-{fingerprint(str(ours))[:16]}"
-            submodule = Git.explicit(await Git(theirs)("rev-parse", "--absolute-git-dir"), ours).with_index(index)
-            yield submodule, commit, index
-            async for nested in _each(submodule, theirs, indexes):
-                yield nested
+        theirs, ours = git.at(git.checkout / path), git.cwd / path
+        if not await anyio.Path(ours).is_dir() or await anyio.Path(ours).is_symlink():
+            continue
+        if not await anyio.Path(theirs.cwd, ".git").exists():
+            yield ours, commit, None
+            continue
+        git_dir = await theirs("rev-parse", "--absolute-git-dir")
+        submodule = await theirs.explicit(git_dir, ours).with_index(_index(ours, indexes)).filtering()
+        yield ours, commit, submodule
+        async for nested in _each(submodule, indexes):
+            yield nested
 
 
-async def populate(worktree: Git, checkout: Path, git_dir: Path) -> None:
-    async for submodule, commit, _ in _each(worktree, checkout, git_dir):
-        if await submodule.commit_at(commit):
-            await submodule("read-tree", "--reset", "-u", commit)
+def _index(directory: Path, indexes: Path) -> Path:
+    return indexes / f"veritas-submodule-{fingerprint(str(directory))[:16]}"
 
 
-async def edited(worktree: Git, checkout: Path, git_dir: Path) -> list[str]:
+async def populate(worktree: Git, git_dir: Path) -> None:
+    if await anyio.Path(worktree.cwd, ".gitmodules").exists():
+        async for _, commit, submodule in _each(worktree, git_dir):
+            if submodule and await submodule.commit_at(commit):
+                await submodule("read-tree", "--reset", "-u", commit)
+
+
+async def edited(worktree: Git, git_dir: Path) -> list[str]:
     """Files changed inside submodules. No commit of the repository itself can hold them."""
     found = []
-    async for submodule, _, index in _each(worktree, checkout, git_dir):
-        if await anyio.Path(index).exists():
+    async for directory, _, submodule in _each(worktree, git_dir):
+        if submodule and await anyio.Path(_index(directory, git_dir)).exists():
             names = await submodule.names("ls-files", "--modified", "--others", "--exclude-standard")
-            found += [str(submodule.cwd.relative_to(worktree.cwd) / name) for name in names]
+        else:  # we left it empty. If it has been cloned since, that is a repository which we do not enter.
+            names = [entry.name async for entry in anyio.Path(directory).iterdir()]
+            names = [] if ".git" in names else names
+        found += [str(directory.relative_to(worktree.cwd) / name) for name in names]
     return found

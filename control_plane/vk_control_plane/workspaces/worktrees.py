@@ -13,32 +13,41 @@ from sqlalchemy import select
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import workspaces
 from vk_control_plane.workspaces import submodules
-from vk_control_plane.workspaces.git import Git, nul_joined
+from vk_control_plane.workspaces.git import Git, listed, nul_joined
+from vk_schemas import Refusal
 from vk_schemas.values import random_id
+
+_PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
 
 def branch_for(task_id: str) -> str:
-    return f"veritas/{task_id}"
+    return f"veritas-{task_id}"  # no slash, which a branch named `veritas` would make impossible
 
 
 def workspace_of(tx: Tx, task_id: str) -> AnyRow | None:
     return tx.first(select(workspaces).where(workspaces.c.task_id == task_id))
 
 
+def repository_of(task: AnyRow) -> Git:
+    """For a task that has been started."""
+    return Git.of(task.repo, task.search_path)
+
+
 @dataclass(frozen=True)
 class Worktree:
     task_id: str
-    repo: Path
+    repo: Git
     path: Path
     git_dir: Path
     copied: list[str]  # the user's untracked files, which set-up brought in and no commit may take
 
     @classmethod
-    def of(cls, task: AnyRow, workspace: AnyRow | None) -> "Worktree | None":
-        """None unless it is on disk."""
-        if workspace and workspace.path and os.path.isdir(workspace.path):
-            return cls(task.id, Path(task.repo), Path(workspace.path), Path(workspace.git_dir), workspace.copied)
-        return None
+    def recorded(cls, repo: Git, workspace: AnyRow) -> "Worktree":
+        return cls(workspace.task_id, repo, Path(workspace.path), Path(workspace.git_dir), workspace.copied)
+
+    @classmethod
+    def on_disk(cls, repo: Git, workspace: AnyRow | None) -> "Worktree | None":
+        return cls.recorded(repo, workspace) if workspace and os.path.isdir(workspace.path or "") else None
 
     @classmethod
     async def create(cls, task_id: str, repo: Git, path: Path, start: str, to_copy: list[str]) -> "Worktree":
@@ -46,15 +55,16 @@ class Worktree:
         with suppress(FileNotFoundError):  # left by a crash, or by a database that was rolled back: not ours to delete
             await anyio.Path(path).rename(path.with_name(f"unrecorded-{random_id(6)}"))
         await repo("update-ref", f"refs/heads/{branch_for(task_id)}", start)
-        await repo("worktree", "add", "--quiet", "--force", "--force", str(path), branch_for(task_id))
-        git_dir = Path(await Git(path)("rev-parse", "--absolute-git-dir"))
-        await submodules.populate(Git.explicit(git_dir, path), repo.cwd, git_dir)
+        filtering = await repo.filtering()
+        await filtering("worktree", "add", "--quiet", "--force", "--force", str(path), branch_for(task_id))
+        git_dir = Path(await repo.at(path)("rev-parse", "--absolute-git-dir"))
+        await submodules.populate(repo.explicit(git_dir, path), git_dir)
         copied = await anyio.to_thread.run_sync(_copy, repo.cwd, path, to_copy) if to_copy else []
-        return cls(task_id, repo.cwd, path, git_dir, copied)
+        return cls(task_id, repo, path, git_dir, copied)
 
     @property
     def git(self) -> Git:
-        return Git.explicit(self.git_dir, self.path)
+        return self.repo.explicit(self.git_dir, self.path)
 
     @property
     def ref(self) -> str:
@@ -66,20 +76,23 @@ class Worktree:
             index = Path(scratch, "index")
             # With its timestamp, which git needs in order to notice a change made in the same instant.
             await anyio.to_thread.run_sync(shutil.copy2, self.git_dir / "index", index)
-            git = self.git.with_index(index)
+            git = await self.git.with_index(index).filtering()
             untracked = await git.names("ls-files", "--others", "--exclude-standard")
             # `git add` would run git inside a nested repository, under settings that the agent wrote.
             nested = [name for name in untracked if name.endswith("/")]
             linked = [name for name in await submodules.links(git) if await anyio.Path(self.path, name).is_dir()]
             skipped = [*nested, *linked, *set(self.copied).intersection(untracked)]
             pathspecs = nul_joined([".", *(f":(exclude,literal){name}" for name in skipped)])
-            await git("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=pathspecs)
+            await git("add", "--all", "--sparse", *_PATHS_ON_STDIN, stdin=pathspecs)
             for directory in nested:  # its files are the agent's work too; the list grows with those nested deeper
-                inner = Git.explicit(self.git_dir, self.path / directory).with_index(Path(scratch, "empty"))
+                inner = self.repo.explicit(self.git_dir, self.path / directory).with_index(Path(scratch, "empty"))
                 names = [directory + name for name in await inner.names("ls-files", "--others", "--exclude-standard")]
                 nested += [name for name in names if name.endswith("/")]
                 files = nul_joined(name for name in names if not name.endswith("/"))
                 await git("update-index", "--add", "-z", "--stdin", stdin=files)
+            if self.copied:  # the agent may have staged them
+                pathspecs = nul_joined(f":(literal){name}" for name in self.copied)
+                await git("reset", "--quiet", "--no-refresh", *_PATHS_ON_STDIN, stdin=pathspecs)
             return await git("write-tree")
 
     async def snapshot(self, name: str) -> tuple[str, str]:
@@ -93,22 +106,33 @@ class Worktree:
     async def commit(self, snapshot: str, message: str) -> str:
         """Put a snapshot's files on the branch, unless they are there already. Returns the branch's tip."""
         git = self.git
-        tip = await git.commit_at(self.ref) or await git("rev-parse", f"{snapshot}^")
-        tree = await git.tree_of(snapshot)
+        parents = (await git("rev-parse", f"{snapshot}^@")).split()
+        tip, tree = await git.commit_at(self.ref) or parents[0], await git.tree_of(snapshot)
         merging = await git.commit_at("MERGE_HEAD")  # a merge that the user began, for the agent to resolve
         if tree != await git.tree_of(tip) or (merging and await git.maybe("merge-base", merging, tip) != merging):
+            if tip not in parents:  # committing the older files would undo what came since
+                raise Refusal(f"The branch moved after the agent had finished. Its work is in the commit {snapshot}.")
+            if merging and (marked := await self._marked(snapshot) - await self._marked(tip, merging)):
+                raise Refusal(f"The merge in the worktree still has conflict markers in {listed(sorted(marked))}.")
             tip = await git.commit(tree, filter(None, [tip, merging]), message)
         await self.set_branch(tip)
         return tip
 
+    async def _marked(self, *commits: str) -> set[str]:
+        found = await self.repo.maybe("grep", "-z", "-l", "-E", "^(<<<<<<<|>>>>>>>) ", *commits, "--") or ""
+        return {entry.partition(":")[2] for entry in found.split("\0")[:-1]}
+
     async def set_branch(self, commit: str) -> None:
-        """Move the branch, HEAD and the index. The files stay as they are."""
-        await self.git("update-ref", self.ref, commit)
-        await self.git("symbolic-ref", "HEAD", self.ref)
-        await self.git("reset", "--quiet")
+        """Move the branch, HEAD and the index, once the run's processes have gone. The files stay as they are."""
+        for lock in ("index.lock", "HEAD.lock"):  # left by a git that was killed with the run
+            await anyio.Path(self.git_dir, lock).unlink(missing_ok=True)
+        git = await self.git.filtering()
+        await git("update-ref", self.ref, commit)
+        await git("symbolic-ref", "HEAD", self.ref)
+        await git("reset", "--quiet")
 
     async def submodule_edits(self) -> list[str]:
-        return await submodules.edited(self.git, self.repo, self.git_dir)
+        return await submodules.edited(self.git, self.git_dir)
 
 
 def _copy(repo: Path, worktree: Path, patterns: list[str]) -> list[str]:

@@ -164,7 +164,7 @@ class Adapter(ABC):
         self._wake()
 
     async def _read_messages(self, stdout: ByteReceiveStream) -> None:
-        async for lines in line_batches(stdout):
+        async for lines in line_batches(stdout, unfinished=True):
             for line in lines:
                 if isinstance(line, Oversized):
                     self.host.emit("run.error", {"error": f"A message over {MESSAGE_BYTES} bytes was dropped."})

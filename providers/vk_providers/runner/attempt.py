@@ -13,7 +13,7 @@ from vk_providers.runner.diagnosis import model_failure
 from vk_providers.runner.host import RunHost
 from vk_providers.runner.link import Link
 from vk_schemas.limits import COMMAND_SECONDS, RUN_OUTPUT_BYTES
-from vk_schemas.runner import Action, Check, Ending, Launch, Outcome
+from vk_schemas.runner import Check, Ending, Launch, Outcome, verify_action
 from vk_schemas.text import clip
 
 _EVIDENCE_CHARS = 2000
@@ -132,7 +132,7 @@ class Attempt:
         return str(answer["commit"])
 
     async def _verify(self, line: str) -> Check:
-        decision = await self._host.permit(Action(kind="verify", tool="verify", summary=line, paths=[], input={}))
+        decision = await self._host.permit(verify_action(line))
         if decision["outcome"] == "approved":
             return await self._command("verify", line)
         self._end("failed", f"Verification was not allowed to run: `{line}`.")

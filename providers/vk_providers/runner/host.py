@@ -1,12 +1,15 @@
 """What an adapter may do: record events, and ask whether an action is allowed."""
 
+import json
+import os
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
 import anyio
 
 from vk_providers.home import Home
-from vk_providers.redaction import Redactor, secrets_in
+from vk_providers.redaction import Redactor, secrets_in, secrets_in_file
 from vk_providers.runner.link import Link
 from vk_providers.runner.logins import SharedLogins
 from vk_providers.runner.spool import Spool
@@ -18,13 +21,19 @@ from vk_schemas.values import Json, compact, fingerprint
 _COMMENTARY = {"description", "reason", "timeout"}  # arguments that do not change what a command does
 
 
+def _secrets_of(launch: Launch, worktree: Path) -> Iterator[str]:
+    yield from secrets_in({**launch["env"], **launch["agentEnv"], "settings": launch["settings"]})
+    # Nothing says which of the variables that a profile passes on are harmless, but for those that name a file.
+    yield from (value for name in launch["passed"] if not os.path.exists(value := launch["env"].get(name, "/")))
+    for name in launch["copied"]:
+        yield from secrets_in_file(worktree / name)
+
+
 class RunHost:
     def __init__(self, home: Home, launch: Launch, link: Link) -> None:
         work = home.work(launch["taskId"])
         self.worktree: Path = work.worktree
-        secrets = [
-            secret for part in (launch["env"], launch["agentEnv"], launch["settings"]) for secret in secrets_in(part)
-        ]
+        secrets = list(_secrets_of(launch, work.worktree))
         self.redactor = Redactor(secrets)
         self._for_review = Redactor(secrets, key_blocks=False)
         self._logins = SharedLogins(work.agent_home, launch["logins"])
@@ -60,9 +69,10 @@ class RunHost:
             subject = {**action, "input": {key: item for key, item in action["input"].items() if key not in ignored}}
 
         decision: Decision
-        if len(compact(shown).encode(errors="replace")) > ACTION_BYTES:
+        if len(encoded := compact(shown).encode(errors="replace")) > ACTION_BYTES:
             decision = {"outcome": "rejected", "rule": f"A request over {ACTION_BYTES} bytes is too long to review."}
         else:
+            shown = json.loads(encoded)  # without lone surrogates, which could not be stored
             self.spool.end_message()
             self.spool.flush()
             permission = Permission(action=shown, actionHash=fingerprint(action), subjectHash=fingerprint(subject))

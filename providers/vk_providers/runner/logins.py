@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vk_providers.home import write_private
-from vk_providers.redaction import secrets_in
+from vk_providers.redaction import secrets_in_file
 
 
 class SharedLogins:
@@ -22,7 +22,7 @@ class SharedLogins:
         """
         secrets: list[str] = []
         for link, original in self._links.items():
-            with suppress(OSError, ValueError):
+            with suppress(OSError):
                 if not link.is_symlink():
                     _hand_back(link, original)
                 if not link.is_symlink() or link.readlink() != original:
@@ -30,7 +30,7 @@ class SharedLogins:
                     link.unlink(missing_ok=True)
                     link.symlink_to(original)
                 if (changed := original.stat().st_mtime_ns) != self._seen.get(original):
-                    secrets += secrets_in(json.loads(original.read_bytes()))
+                    secrets += secrets_in_file(original)
                     self._seen[original] = changed
         return secrets
 

@@ -68,6 +68,7 @@ def upgrade() -> None:
         sa.Column("deleted_at", sa.Text(), nullable=True),
         sa.Column("repo", sa.Text(), nullable=True),
         sa.Column("base_branch", sa.Text(), nullable=True),
+        sa.Column("search_path", sa.Text(), nullable=True),
         sa.Column("commit_policy", sa.Text(), nullable=True),
         sa.Column("verify", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("revision", sa.Integer(), nullable=False),
