@@ -87,6 +87,14 @@ def test_ctrl_c_offers_to_detach_or_stop(world, key, status):
     assert world.mcp.json("get_run", id=task)["status"] == status
 
 
+def test_the_prompt_comes_back_after_ctrl_c(world):
+    terminal, _ = run_in_terminal(world, "say(ask('make'))")
+    for expected, keys in [(r"Allow it\?", "\x03"), ("keep watching > ", "\n"), (r"Allow it\?", "y\n")]:
+        terminal.expect(expected)
+        terminal.type(keys)
+    terminal.expect("Run complete")
+
+
 def test_with_no_terminal_run_says_how_to_decide_and_waits(world):
     command = [VK, "run", "Do it\n" + script("say(ask('make')); hang()"), "--agent", world.agent]
     with subprocess.Popen(command, env=world.env, cwd=world.repo.path, stdin=-1, stdout=-1, text=True) as process:

@@ -62,7 +62,8 @@ def test_a_conflict_is_reported_by_file_with_nothing_half_done_and_an_agent_can_
     assert (state_of(world.repo), state_of(worktree)) == before
 
     worktree.git("merge", "main", check=False)
-    assert "conflict markers in app.txt, new.txt" in world.again(task, "sh('git add --all')")["reason"]
+    idle = "assert 'markers:' + chr(10) * 2 + '- app.txt' in prompt; sh('git add --all')"
+    assert "conflict markers in app.txt, new.txt" in world.again(task, idle)["reason"]
     assert "conflict markers" in mcp.refusal("merge_task", id=task)
     assert world.again(task, EDIT)["changedFiles"] == ["app.txt", "new.txt"]
     mcp.text("merge_task", id=task)
@@ -84,6 +85,20 @@ def test_a_base_branch_that_is_being_rebased_is_not_moved(world, mcp):
     task = world.finish("write('a.txt')")
     world.repo.git("rebase", "--root", "--exec", "false", check=False)
     assert "being rebased" in mcp.refusal("merge_task", id=task)
+
+
+def test_a_task_outlives_the_linked_worktree_that_it_was_filed_from(world, mcp):
+    world.repo.git("worktree", "add", "-b", "feature", linked := str(world.root / "linked"))
+    task = world.finish("write('a.txt')", repo=linked)
+    world.repo.git("worktree", "remove", linked)
+    assert mcp.json("merge_task", id=task)["commit"] == world.repo.git("rev-parse", "feature")
+    assert world.vk_json("worktrees", "clean", "--apply")[0]["removed"]
+
+
+def test_edits_made_by_hand_after_the_run_are_pointed_out(world, mcp):
+    world.worktree(task := world.finish(EDIT)).write("by-hand.txt", "x")
+    for tool in ("get_task_diff", "merge_task"):
+        assert mcp.texts(tool, id=task)[1].endswith(": by-hand.txt.")
 
 
 def test_merge_is_refused_during_a_run(world, mcp):

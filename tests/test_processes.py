@@ -173,6 +173,7 @@ def test_only_the_login_is_shared_and_a_refreshed_token_reaches_the_user(world, 
     [
         "say('Error: Authentication failed with provider (HTTP 401).')",
         "say('HTTP 401: invalid x-api-key')",
+        "say('Info: Retrying...', 'Error: Authentication failed with provider (HTTP 401).')",
         "print('ERROR model request: 401 Unauthorized', file=sys.stderr)",
         "update('tool_call', toolCallId='t', status='completed'); write('half.txt'); say('API Error: 401 expired')",
     ],

@@ -67,8 +67,10 @@ def test_failed_verification_keeps_the_work_and_informs_the_next_attempt(world, 
 
 
 def test_what_verification_leaves_behind_is_not_in_the_diff(world):
-    _, run = operators_run(world, "write('a.txt')", verify=["touch cache.bin; sleep 600 &"])
+    task, run = operators_run(world, "write('a.txt')", verify=["touch cache.bin wanted.txt; sleep 600 &"])
     assert (run["status"], run["changedFiles"]) == ("complete", ["a.txt"])
+    for code in ("write('wanted.txt')", "pass"):
+        assert world.again(task, code)["changedFiles"] == ["a.txt", "wanted.txt"]
 
 
 @pytest.mark.parametrize(

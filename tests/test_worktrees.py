@@ -170,8 +170,13 @@ def test_a_renamed_branch_is_refused_with_a_fix_that_works(world, mcp):
 def test_a_copied_secret_reaches_neither_a_commit_nor_the_journal(world):
     world.repo.write(".env", "MODE=development\r\nexport DB_PASS='hunter2hunter2'\r\n")
     world.vk("worktrees", "setup", "--copy", ".env")
-    run = world.settle(world.start("write('a.txt'); sh('git add --all'); say(Path('.env').read_text())"))
+    run = world.settle(world.start("write('a.txt'); sh('git add --force .'); say(Path('.env').read_text())"))
     assert (run["changedFiles"], run["summary"]) == (["a.txt"], "MODE=development\nexport DB_PASS='[REDACTED]'")
+    commit = "write('a.txt'); sh('git add {} . && git -c user.name=a -c user.email=a@b commit -qm all')"
+    assert world.settle(world.start(commit.format("")))["changedFiles"] == ["a.txt"]
+    assert "committed .env" in world.mcp.refusal(
+        "merge_task", id=world.settle(world.start(commit.format("-f")))["taskId"]
+    )
 
 
 def test_set_up_copies_files_and_runs_once(world, mcp):

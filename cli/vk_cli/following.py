@@ -59,14 +59,15 @@ class Attendant:
         self._shown: set[str] = set()
 
     def attend(self) -> Json:
-        follower, asking = self._follower, None
+        follower, asking, wait = self._follower, None, False  # after an interruption, an approval may be waiting
         while True:
             try:
-                page = follower.advance(wait=True, until_typed=asking is not None)
+                page = follower.advance(wait=wait, until_typed=asking is not None)
             except Typed:
                 assert asking
                 asking = None if self._answer(asking, sys.stdin.readline()) else asking
                 continue
+            wait = True
             if page["hasMore"]:
                 continue
             if page["ended"]:

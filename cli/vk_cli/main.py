@@ -7,6 +7,9 @@ from vk_schemas import Refusal
 
 
 def main() -> None:
+    for name in ("VK_API_URL", "VK_DATABASE_URL"):
+        if os.environ.get(name):
+            print(f"Note: {name} is ignored. This version of Veritas uses only the local board.", file=sys.stderr)
     try:
         # Typer takes 100 ms to start, so the plain forms of the two commands that programs run go without it.
         match sys.argv[1:]:

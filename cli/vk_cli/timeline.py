@@ -1,5 +1,7 @@
 """A run's events and result, for a person to read."""
 
+import json
+import re
 from typing import Any
 
 from vk_cli.output import plural, say
@@ -7,6 +9,7 @@ from vk_schemas.text import clip, one_line
 from vk_schemas.values import Json
 
 _OUTPUT_LINES = 8
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _VERBS = {"shell": "$", "read": "read", "edit": "edit", "network": "fetch"}
 _ENDINGS = {"complete": "green", "failed": "red", "interrupted": "yellow"}
 
@@ -23,7 +26,7 @@ class Timeline:
             case "message.delta", {"text": text}:
                 self._stream("message", text)
             case "reasoning.delta" | "stream.stdout" | "stream.stderr" as kind, {"text": text} if self._verbose:
-                self._stream(kind, text, dim=True)
+                self._stream(kind, _COLOURS.sub("", text), dim=True)
             case "message.operator", {"text": text}:
                 self.line(f"> {text}", bold=True)
             case "tool.started", {"kind": kind, "summary": summary}:
@@ -91,6 +94,10 @@ class Timeline:
             self._unfinished = None
 
     def _output(self, output: object) -> None:
-        lines = str(output).strip().splitlines()
+        lines = (
+            _COLOURS.sub("", output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
+            .strip()
+            .splitlines()
+        )
         for line in lines if self._verbose else lines[-_OUTPUT_LINES:]:
             self.line(f"    {clip(line, 300)}", dim=True)

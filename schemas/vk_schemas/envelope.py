@@ -34,6 +34,7 @@ class Workspace(Record):
     base_commit: str
     head_commit: str
     worktree_path: str
+    conflicts: list[str]  # the files of a merge that the user began and left for the agent
 
 
 class VerificationGate(Record):

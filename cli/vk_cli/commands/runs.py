@@ -48,9 +48,7 @@ def run(
     elif result["changedFiles"]:
         _show_changes(task_id, mergeable=result["status"] == "complete" and result["commit"] is not None)
     if result["status"] != "complete":
-        raise Refusal(
-            f"The run is {result['status']}. See `vk logs {task_id} -v`, or try again with `vk start {task_id}`."
-        )
+        raise Refusal(f"The run did not complete. See `vk logs {task_id} -v`, or try again with `vk start {task_id}`.")
 
 
 def _stay_with(attendant: Attendant, task_id: str, timeline: Timeline) -> Json:

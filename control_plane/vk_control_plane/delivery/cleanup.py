@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -17,7 +19,7 @@ from vk_control_plane.store import journal
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import tasks, workspaces
 from vk_control_plane.workspaces import changes, submodules
-from vk_control_plane.workspaces.git import listed, printable
+from vk_control_plane.workspaces.git import Git, listed, printable
 from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
 from vk_providers.home import WorkFiles
@@ -52,8 +54,10 @@ async def clean_worktrees(call: Call, args: CleanWorktrees) -> Reply:
     reports = []
     for task in await call.read(read):
         try:
-            async with call.plane.lock(task.id), exclusive(call.plane, repository_of(task)):
-                reports.append({"taskId": task.id, **await _clean(call, task, apply=args.apply)})
+            async with call.plane.lock(task.id):
+                workspace = await call.read(partial(_idle_workspace, task.id))
+                async with exclusive(call.plane, repository_of(task, workspace)) as repo:
+                    reports.append({"taskId": task.id, **await _clean(call, repo, task, workspace, apply=args.apply)})
         except (Refusal, OSError) as why:
             if args.id:
                 raise Refusal(str(why)) from None
@@ -61,16 +65,20 @@ async def clean_worktrees(call: Call, args: CleanWorktrees) -> Reply:
     return Reply(reports)
 
 
-async def _clean(call: Call, task: AnyRow, *, apply: bool) -> Json:
-    await call.read(lambda tx: board.refuse_during_run(tx, task.id))
-    workspace = await call.read(lambda tx: workspace_of(tx, task.id))
-    assert workspace
-    repo, ref = repository_of(task), f"refs/heads/{workspace.branch}"
-    tip = await repo.commit_at(ref)
+def _idle_workspace(task_id: str, tx: Tx) -> AnyRow:
+    board.refuse_during_run(tx, task_id)
+    if (workspace := workspace_of(tx, task_id)) and workspace.path:
+        return workspace
+    raise Refusal("Its worktree has just been removed.")
+
+
+async def _clean(call: Call, repo: Git, task: AnyRow, workspace: AnyRow, *, apply: bool) -> Json:
+    tip = await repo.commit_at(f"refs/heads/{workspace.branch}")
     merged = tip and await repo.attempt("merge-base", "--is-ancestor", tip, f"refs/heads/{task.base_branch}")
     report: Json = {"path": workspace.path, "removed": apply, "uncommitted": [], "ignored": []}
     report["keptBranch"] = workspace.branch if merged and merged.code != 0 else None
     if worktree := Worktree.on_disk(repo, workspace):
+        worktree = replace(worktree, leftovers={})  # they may have been the user's, so they are saved too
         report |= await _contents(worktree, tip or workspace.base_commit)
     if not apply:
         return present(**report)

@@ -26,16 +26,17 @@ async def get_task_diff(call: Call, args: GetTaskDiff) -> Reply:
     if args.path and (args.path.startswith("/") or ".." in args.path.split("/")):
         raise Refusal("`path` leads outside the repository. Give it as `files` does, relative to the top.")
     work = await call.read(lambda tx: TaskWork.load(tx, args.id))
-    shown = tip = await work.tip()
+    tip = await work.tip()
     result = work.attempt.result or {}
     if not result.get("snapshot") and (worktree := work.worktree):
-        shown = await worktree.tree()
-    elif work.commit_forbidden:
-        shown = result.get("snapshot") or tip
+        shown, notes = await worktree.tree(), []
+    else:
+        shown = (work.commit_forbidden and result.get("snapshot")) or tip
+        notes = await work.notes(shown)
     base = await changes.fork_point(work.repo, work.task.base_branch, tip, work.workspace.base_commit)
     files = await changes.files(work.repo, base, shown, args.path)
     patch, cut = await changes.patch(work.repo, base, shown, args.path, args.max_bytes)
     most = max(args.max_bytes // _FILE_BYTES, 100)
     truncated = cut or len(files) > most
     diff = {"base": base, "files": files[:most], "fileCount": len(files), "patch": patch, "truncated": truncated}
-    return Reply(diff, notes=["This is not all of it. Ask for one `path`, or a larger `maxBytes`."] * truncated)
+    return Reply(diff, notes=notes + ["This is not all of it. Ask for one `path`, or a larger `maxBytes`."] * truncated)

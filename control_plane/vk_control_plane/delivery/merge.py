@@ -17,7 +17,6 @@ from vk_control_plane.store.tables import workspaces
 from vk_control_plane.workspaces import bases, changes, merging
 from vk_control_plane.workspaces.git import Git, listed
 from vk_control_plane.workspaces.locks import exclusive
-from vk_control_plane.workspaces.worktrees import repository_of
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
 
@@ -32,8 +31,9 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
     Refused during a run, after failed verification, or on a conflict."""
     if args.force:
         await require(call, Role.OPERATOR, "`force`")
-    task = (await call.read(lambda tx: _idle_work(tx, args.id))).task
-    async with call.plane.lock(task.id), exclusive(call.plane, repository_of(task)) as locked:
+    work = await call.read(lambda tx: _idle_work(tx, args.id))
+    task = work.task
+    async with call.plane.lock(task.id), exclusive(call.plane, work.repo) as locked:
         work = await call.read(lambda tx: _idle_work(tx, task.id))
         tip, base = await work.tip(), await bases.resolve(work.repo, work.task.base_branch)
         if tip == work.workspace.base_commit:
@@ -43,6 +43,7 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
         earlier = await merging.merged_as(work.repo, base, tip)
         if doubt and not (earlier or args.force):
             raise Refusal(f"{doubt} Start the agent again, or have the person run `vk merge {task.id} --force`.")
+        notes = await work.notes(tip)
         commit = earlier or await _merge(locked, work, base, tip)
 
         def write(tx: Tx) -> None:
@@ -54,7 +55,7 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
                 board.change(tx, current, {"status": "done"})
 
         await call.write(write)
-    return Reply({"taskId": task.id, "commit": commit, "baseBranch": base.branch, "status": "done"})
+    return Reply({"taskId": task.id, "commit": commit, "baseBranch": base.branch, "status": "done"}, notes=notes)
 
 
 def _idle_work(tx: Tx, reference: str) -> TaskWork:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from vk_control_plane.board import tasks as board
 from vk_control_plane.runs import attempts
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.workspaces.git import Git
+from vk_control_plane.workspaces import changes
+from vk_control_plane.workspaces.git import Git, listed
 from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
 from vk_schemas import Refusal
 
@@ -29,11 +30,17 @@ class TaskWork:
 
     @property
     def repo(self) -> Git:
-        return repository_of(self.task)
+        return repository_of(self.task, self.workspace)
 
     @property
     def worktree(self) -> Worktree | None:
         return Worktree.on_disk(self.repo, self.workspace)
+
+    async def notes(self, shown: str) -> list[str]:
+        """Points out edits made in the worktree since its run, which neither the diff nor a merge includes."""
+        since = await changes.files(self.repo, shown, await worktree.tree()) if (worktree := self.worktree) else []
+        names = listed(file["path"] for file in since)
+        return [f"Left out, because they are uncommitted in {self.workspace.path}: {names}."] if since else []
 
     async def tip(self) -> str:
         """The branch's tip. The branch is deleted once it has been merged and cleaned up."""

@@ -42,7 +42,9 @@ class Subject:
         envelope = attempts.envelope_of(tx, attempt_id)
         workspace = workspace_of(tx, envelope.subject.id)
         assert workspace
-        worktree = Worktree.recorded(repository_of(board.find(tx, workspace.task_id, archived_too=True)), workspace)
+        worktree = Worktree.recorded(
+            repository_of(board.find(tx, workspace.task_id, archived_too=True), workspace), workspace
+        )
         return cls(envelope, worktree)
 
 
@@ -82,8 +84,16 @@ async def _save(subject: Subject, outcome: Outcome) -> verdicts.Work:
     fork = await changes.fork_point(repo, place.base_branch, commit or place.head_commit, place.base_commit)
     changed = [file["path"] for file in await changes.files(repo, fork, snapshot)]
     since = await changes.files(repo, snapshot, await worktree.tree()) if outcome["verification"] else []
-    altered = [file["path"] for file in since if file["status"] != "added"]
-    return verdicts.Work(snapshot, commit, changed, await worktree.submodule_edits(), altered)
+    added = [file["path"] for file in since if file["status"] == "added"]
+    return verdicts.Work(
+        snapshot,
+        commit,
+        changed,
+        submodule_edits=await worktree.submodule_edits(),
+        altered=[file["path"] for file in since if file["status"] != "added"],
+        copied=sorted(set(worktree.copied).intersection(changed)),
+        leftovers=worktree.leftovers | await worktree.times(added),
+    )
 
 
 def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Work) -> None:
@@ -98,10 +108,13 @@ def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Wor
         "changedFileCount": len(work.changed),
         "commit": work.commit,
         "snapshot": work.snapshot,
-        "incomplete": bool(work.submodule_edits or work.altered),
+        "incomplete": bool(work.submodule_edits or work.altered or work.copied),
     }
     ending = update(tables.attempts).where(tables.attempts.c.id == attempt.id)
     tx.run(ending.values(status=status, reason=reason, ended=now(), result=result))
+    if work.leftovers:
+        workspace = update(tables.workspaces).where(tables.workspaces.c.task_id == attempt.task_id)
+        tx.run(workspace.values(leftovers=work.leftovers))
     kind, task_status = verdicts.CONSEQUENCES[status]
     told = present(status=status, reason=reason, commit=work.commit, changedFileCount=len(work.changed))
     journal.record_in_run(tx, attempt.id, kind, told)

@@ -100,6 +100,7 @@ async def start(
                 base_commit=workspace.base_commit,
                 head_commit=head,
                 worktree_path=workspace.path,
+                conflicts=await worktree.conflicts() if worktree else [],
             ),
             commit_policy=commit_policy or task.commit_policy or "allowed",
             verification_gates=[VerificationGate.model_validate(line) for line in task.verify or []],
@@ -133,7 +134,14 @@ async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_co
         place = {"path": str(made.path), "branch": branch_for(task_id), "base_commit": base_commit}
         journal.record(tx, "workspace.created", place, task_id)
         tx.run(delete(tables.workspaces).where(tables.workspaces.c.task_id == task_id))
-        row = {"task_id": task_id, "git_dir": str(made.git_dir), "copied": made.copied, "prepared": False, **place}
+        row = {
+            "task_id": task_id,
+            "git_dir": str(made.git_dir),
+            "copied": made.copied,
+            "prepared": False,
+            "leftovers": {},
+            **place,
+        }
         return tx.one(insert(tables.workspaces).returning(tables.workspaces), **row)
 
     return await call.write(write)

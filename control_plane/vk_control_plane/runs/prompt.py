@@ -22,6 +22,12 @@ def render(envelope: TaskEnvelope) -> str:
         "- A person may be asked to approve what you do. If they reject something, do not try to get round it.\n"
         "- Nobody can answer questions. Finish with a short summary of what you changed, or of what stopped you.",
     ]
+    if workspace.conflicts:
+        sections += [
+            "## Merge conflicts",
+            "A merge is in progress. Edit these files to resolve their conflict markers:",
+        ]
+        sections.append("\n".join(f"- {name}" for name in workspace.conflicts))
     if envelope.verification_gates:
         sections += ["## Verification", "When you finish, each of these is run in the worktree and must pass:"]
         sections += [f"```sh\n{gate.command}\n```" for gate in envelope.verification_gates]

@@ -21,6 +21,8 @@ class Work:
     changed: list[str] = field(default_factory=list)
     submodule_edits: list[str] = field(default_factory=list)
     altered: list[str] = field(default_factory=list)  # changed during verification, so not what was snapshotted
+    copied: list[str] = field(default_factory=list)  # set-up files that the agent committed by force
+    leftovers: dict[str, int] = field(default_factory=dict)
     problem: str | None = None
 
 
@@ -42,6 +44,8 @@ def judge(outcome: Outcome, work: Work, policy: CommitPolicy, *, stop_requested:
             f"The agent changed files inside a submodule, which this repository's commit cannot hold: "
             f"{listed(work.submodule_edits)}. They are still in the worktree."
         )
+    if work.copied:
+        return "failed", f"The agent committed {listed(work.copied)}, which set-up copied in. Take that off the branch."
     if work.altered:
         return "failed", (
             f"Files changed during verification, so the commit is not what passed: {listed(work.altered)}. "

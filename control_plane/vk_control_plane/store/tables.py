@@ -121,6 +121,7 @@ workspaces = Table(
     Column("branch", Text, nullable=False),
     Column("base_commit", Text, nullable=False),
     Column("copied", Document, nullable=False),
+    Column("leftovers", Document, nullable=False),
     Column("prepared", Boolean, nullable=False),
 )
 

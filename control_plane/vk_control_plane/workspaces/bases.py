@@ -25,8 +25,9 @@ async def resolve(repo: Git, branch: str | None) -> Base:
     found = await repo.attempt("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
     if found.code == 0:
         return Base(branch, found.stdout.decode().strip())
-    if branches := await repo("for-each-ref", "--count=10", "--format=%(refname:short)", "refs/heads"):
-        fix = f"Create it, or set the task's `baseBranch` to another, such as {', '.join(branches.split())}."
+    if branches := (await repo("for-each-ref", "--format=%(refname:short)", "refs/heads")).split():
+        others = [name for name in branches if not name.startswith("veritas-task_")][:10]
+        fix = f"Create it, or set the task's `baseBranch` to another, such as {', '.join(others)}."
         raise Refusal(f"{repo.cwd} has no local branch `{one_line(branch)}`. {fix}")
     raise Refusal(f"{repo.cwd} has no commits yet. Make a first commit, then try again.")
 

@@ -13,7 +13,7 @@ from sqlalchemy import select
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import workspaces
 from vk_control_plane.workspaces import submodules
-from vk_control_plane.workspaces.git import Git, listed, nul_joined
+from vk_control_plane.workspaces.git import Git, listed, nul_joined, printable
 from vk_schemas import Refusal
 from vk_schemas.values import random_id
 
@@ -28,9 +28,10 @@ def workspace_of(tx: Tx, task_id: str) -> AnyRow | None:
     return tx.first(select(workspaces).where(workspaces.c.task_id == task_id))
 
 
-def repository_of(task: AnyRow) -> Git:
-    """For a task that has been started."""
-    return Git.of(task.repo, task.search_path)
+def repository_of(task: AnyRow, workspace: AnyRow) -> Git:
+    """A task may have been filed from a linked worktree that has since gone. Its git directory will then do."""
+    common = os.path.dirname(os.path.dirname(workspace.git_dir))
+    return Git.of(common if os.path.isdir(common) and not os.path.isdir(task.repo) else task.repo, task.search_path)
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,18 @@ class Worktree:
     path: Path
     git_dir: Path
     copied: list[str]  # the user's untracked files, which set-up brought in and no commit may take
+    leftovers: dict[str, int]  # files that verification made, with their times: not work, unless changed since
 
     @classmethod
     def recorded(cls, repo: Git, workspace: AnyRow) -> "Worktree":
-        return cls(workspace.task_id, repo, Path(workspace.path), Path(workspace.git_dir), workspace.copied)
+        return cls(
+            workspace.task_id,
+            repo,
+            Path(workspace.path),
+            Path(workspace.git_dir),
+            workspace.copied,
+            workspace.leftovers,
+        )
 
     @classmethod
     def on_disk(cls, repo: Git, workspace: AnyRow | None) -> "Worktree | None":
@@ -60,7 +69,7 @@ class Worktree:
         git_dir = Path(await repo.at(path)("rev-parse", "--absolute-git-dir"))
         await submodules.populate(repo.explicit(git_dir, path), git_dir)
         copied = await anyio.to_thread.run_sync(_copy, repo.cwd, path, to_copy) if to_copy else []
-        return cls(task_id, repo, path, git_dir, copied)
+        return cls(task_id, repo, path, git_dir, copied, {})
 
     @property
     def git(self) -> Git:
@@ -81,7 +90,9 @@ class Worktree:
             # `git add` would run git inside a nested repository, under settings that the agent wrote.
             nested = [name for name in untracked if name.endswith("/")]
             linked = [name for name in await submodules.links(git) if await anyio.Path(self.path, name).is_dir()]
-            skipped = [*nested, *linked, *set(self.copied).intersection(untracked)]
+            times = await self.times([name for name in untracked if name in self.leftovers])
+            litter = [name for name, time in times.items() if time == self.leftovers[name]]
+            skipped = [*nested, *linked, *litter, *set(self.copied).intersection(untracked)]
             pathspecs = nul_joined([".", *(f":(exclude,literal){name}" for name in skipped)])
             await git("add", "--all", "--sparse", *_PATHS_ON_STDIN, stdin=pathspecs)
             for directory in nested:  # its files are the agent's work too; the list grows with those nested deeper
@@ -94,6 +105,20 @@ class Worktree:
                 pathspecs = nul_joined(f":(literal){name}" for name in self.copied)
                 await git("reset", "--quiet", "--no-refresh", *_PATHS_ON_STDIN, stdin=pathspecs)
             return await git("write-tree")
+
+    async def times(self, names: list[str]) -> dict[str, int]:
+        """When each of these files that exists was last written."""
+
+        def look() -> dict[str, int]:
+            return {name: os.lstat(path).st_mtime_ns for name in names if os.path.lexists(path := self.path / name)}
+
+        return await anyio.to_thread.run_sync(look) if names else {}
+
+    async def conflicts(self) -> list[str]:
+        if not await anyio.Path(self.git_dir, "MERGE_HEAD").exists():
+            return []
+        unmerged = await self.git.names("ls-files", "--unmerged")
+        return sorted({printable(entry.partition("\t")[2]) for entry in unmerged})
 
     async def snapshot(self, name: str) -> tuple[str, str]:
         """Save the files to a private ref. Returns the ref and its commit."""

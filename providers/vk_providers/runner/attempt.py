@@ -1,8 +1,10 @@
 """One attempt from start to end: set-up, the agent's turns, a snapshot of each, and verification."""
 
+import os
 import re
 import traceback
 from itertools import count
+from pathlib import Path
 
 import anyio
 
@@ -80,6 +82,7 @@ class Attempt:
         work.cancel()
 
     async def _work(self) -> None:
+        self._ignore_copied_files()
         if (line := self._launch["setup"]) and not (setup := await self._command("setup", line))["passed"]:
             raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
         self._refuse_autoloaded_code()
@@ -93,6 +96,13 @@ class Attempt:
         if failed := [check for check in self._checks if not check["passed"]]:
             how = "did not finish" if failed[0]["exitCode"] is None else processes.describe_exit(failed[0]["exitCode"])
             self._end("failed", f"Verification failed: `{failed[0]['command']}` {how}.")
+
+    def _ignore_copied_files(self) -> None:
+        """So that the agent's own `git add` passes them over."""
+        if copied := self._launch["copied"]:
+            ignore = Path(self._launch["env"]["HOME"], ".config/git/ignore")
+            ignore.parent.mkdir(parents=True, exist_ok=True)
+            ignore.write_bytes(b"".join(b"/%s\n" % re.sub(rb"([][*?\\ ])", rb"\\\1", os.fsencode(n)) for n in copied))
 
     def _refuse_autoloaded_code(self) -> None:
         for pattern, mark in self._launch["autoloads"].items():
@@ -118,7 +128,7 @@ class Attempt:
         self._gave_up = host.rejection is not None
         host.spool.end_output()
         if not adapter.reports_failures and (
-            failure := model_failure(host.spool.reply, host.spool.stderr, used_tools=host.used_tools)
+            failure := model_failure(host.spool.reply, host.last_chunk, host.spool.stderr, used_tools=host.used_tools)
         ):
             raise AgentFailed(f"The agent's model failed: {failure}")
 

@@ -10,6 +10,7 @@ import anyio
 
 from vk_providers.home import Home
 from vk_providers.redaction import Redactor, secrets_in, secrets_in_file
+from vk_providers.runner.diagnosis import is_notice
 from vk_providers.runner.link import Link
 from vk_providers.runner.logins import SharedLogins
 from vk_providers.runner.spool import Spool
@@ -42,18 +43,19 @@ class RunHost:
         self._numbers = count(1)
         self.spool = Spool(home.run(launch["attemptId"]), self.redactor, lambda: self._written.set())
         self.used_tools = False
+        self.last_chunk = ""  # not redacted
         self.rejection: Decision | None = None  # set while a rejected request is the last thing that the agent did
         self.sync_logins()
 
     def emit(self, kind: str, payload: Json) -> None:
         if kind == "tool.started":
-            self.used_tools, self.rejection = True, None
+            self.used_tools, self.rejection, self.last_chunk = True, None, ""
         self.sync_logins()
         self.spool.emit(kind, payload)
 
     def stream(self, kind: str, text: str) -> None:
-        if kind == "message.delta" and text.strip():
-            self.rejection = None
+        if kind == "message.delta" and text.strip() and not is_notice(text):
+            self.rejection, self.last_chunk = None, text
         self.spool.stream(kind, text)
 
     async def permit(self, action: Action) -> Decision:

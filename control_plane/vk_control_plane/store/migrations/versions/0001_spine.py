@@ -172,6 +172,7 @@ def upgrade() -> None:
         sa.Column("branch", sa.Text(), nullable=False),
         sa.Column("base_commit", sa.Text(), nullable=False),
         sa.Column("copied", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("leftovers", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("prepared", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["task_id"],
