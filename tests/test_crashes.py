@@ -9,13 +9,14 @@ import signal
 import site
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.support.mcp_client import LEGACY, MODERN, ToolError
-from tests.support.world import alive, await_exit, kill
+from tests.support.world import alive, await_exit, kill, script
 
 ROOT = Path(__file__).parents[1]
 CHUNKS = 1500
@@ -67,14 +68,38 @@ def test_killing_the_daemon_at_random_points_changes_nothing(world, mcp, seed):
     assert world.repo.git("rev-list", "--count", "main") == "2"
 
 
-@pytest.mark.parametrize("kind", ["run.started", "agent.started", "workspace.checkpoint.created"])
-def test_killing_the_daemon_as_a_run_starts_or_closes(world, kind):
-    pid = world.agent and world.daemon_pid
-    world.await_event(task := world.start("write('a.txt')"), kind)
-    kill(pid)
-    run = world.settle(task)
-    assert (run["status"], run["changedFiles"]) == ("complete", ["a.txt"])
-    assert world.repo.git("rev-list", "--count", f"main..{run['commit']}") == "1"
+def test_killing_the_daemon_at_random_moments_from_start_to_merge(world, mcp):
+    rng, over, kills = random.Random(7), threading.Event(), []
+    descriptions = [script(f"ask(kind='edit', locations=[{{'path': 'x'}}]); write('file-{n}')") for n in range(12)]
+    tasks = [world.call("create_task", title="A", description=text, verify=["true"])["id"] for text in descriptions]
+    assert world.agent
+
+    def kill_again_and_again():
+        while not over.wait(rng.uniform(0, 0.5)):
+            if pid := world.daemon_pid:
+                kill(pid)
+                kills.append(pid)
+
+    def start(task):
+        """As the error says to: look before repeating."""
+        while "attempt" not in mcp.json("get_task", id=task):
+            answer = mcp.request("tools/call", name="start_agent", arguments={"id": task})
+            assert "Agent started" in str(answer) or "outcome is unknown" in str(answer)
+
+    with ThreadPoolExecutor(1) as pool:
+        killer = pool.submit(kill_again_and_again)
+        try:
+            for task in tasks:
+                start(task)
+                assert world.settle(task)["status"] == "complete"
+                assert len(world.events(task, "workspace.checkpoint.created")) == 1
+                mcp.text("merge_task", id=task)
+        finally:
+            over.set()
+    killer.result()
+    assert kills
+    assert len(list(world.repo.path.glob("file-*"))) == len(tasks)
+    assert (world.repo.git("status", "--porcelain"), world.repo.git("rev-list", "--count", "main")) == ("", "13")
 
 
 def test_with_no_client_left_the_runner_brings_the_daemon_back(world):

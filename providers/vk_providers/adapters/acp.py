@@ -59,7 +59,8 @@ class Acp(JsonRpcAdapter):
         content = [{"type": "text", "text": prompt}]
         result = await self.request("session/prompt", {"sessionId": self._session_id, "prompt": content})
         if isinstance(usage := result.get("usage"), dict):
-            self._tokens.update({key: count for key, count in usage.items() if type(count) is int})
+            # Each turn reports the totals of the whole conversation.
+            self._tokens |= Counter({key: count for key, count in usage.items() if type(count) is int})
             self._report()
         if result.get("stopReason") != "end_turn":
             raise AgentFailed(f"The agent stopped before it finished: {result.get('stopReason')}.")
