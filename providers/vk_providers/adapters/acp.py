@@ -59,7 +59,7 @@ class Acp(JsonRpcAdapter):
         content = [{"type": "text", "text": prompt}]
         result = await self.request("session/prompt", {"sessionId": self._session_id, "prompt": content})
         if isinstance(usage := result.get("usage"), dict):
-            # Each turn reports the totals of the whole conversation.
+            # ACP does not define this field. Copilot's covers the whole conversation, so turns are not added up.
             self._tokens |= Counter({key: count for key, count in usage.items() if type(count) is int})
             self._report()
         if result.get("stopReason") != "end_turn":
