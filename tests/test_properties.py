@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vk_control_plane import policy
-from vk_providers.redaction import MASK, Redactor, StreamRedactor, secrets_in
+from vk_providers.redaction import MASK, Redactor, StreamRedactor, may_be_secret, secrets_in
 from vk_schemas.lines import LineBuffer, Oversized
 from vk_schemas.text import visible
 
@@ -52,6 +52,7 @@ def test_secrets_are_known_by_their_names():
     env = {"PATH": "/usr/bin", "KEY_FILE": "/a/path", "GIT_AUTHOR_NAME": "Ada", "API_KEY": "k"}
     env |= {"HTTPS_PROXY": "http://user:pw@proxy", "CONFIG": '{"options": {"apiKey": "nested", "name": "n"}}'}
     assert set(secrets_in(env)) == {"k", "pw", "nested"}
+    assert list(filter(may_be_secret, ["production", "/usr/bin/new", "hunter2hunter2"])) == ["hunter2hunter2"]
 
 
 @given(

@@ -1,6 +1,7 @@
 """Removes secrets from text: the values that we know, and anything shaped like a well-known token."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -50,6 +51,12 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
         if value.lstrip().startswith("{"):
             with suppress(ValueError):
                 yield from secrets_in(json.loads(value))
+
+
+def may_be_secret(value: str) -> bool:
+    """For a value whose name says nothing. Masking a plain word such as `production` would hide it from a reviewer."""
+    is_path = value.count("/") > 1 and os.path.isdir(os.path.dirname(value))
+    return not (is_path or re.fullmatch(r"[A-Za-z][a-z _-]*", value))
 
 
 def secrets_in_file(path: Path) -> Iterator[str]:

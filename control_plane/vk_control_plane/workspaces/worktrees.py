@@ -90,9 +90,7 @@ class Worktree:
             # `git add` would run git inside a nested repository, under settings that the agent wrote.
             nested = [name for name in untracked if name.endswith("/")]
             linked = [name for name in await submodules.links(git) if await anyio.Path(self.path, name).is_dir()]
-            times = await self.times([name for name in untracked if name in self.leftovers])
-            litter = [name for name, time in times.items() if time == self.leftovers[name]]
-            skipped = [*nested, *linked, *litter, *set(self.copied).intersection(untracked)]
+            skipped = [*nested, *linked, *set(self.copied).intersection(untracked)]
             pathspecs = nul_joined([".", *(f":(exclude,literal){name}" for name in skipped)])
             await git("add", "--all", "--sparse", *_PATHS_ON_STDIN, stdin=pathspecs)
             for directory in nested:  # its files are the agent's work too; the list grows with those nested deeper
@@ -101,8 +99,12 @@ class Worktree:
                 nested += [name for name in names if name.endswith("/")]
                 files = nul_joined(name for name in names if not name.endswith("/"))
                 await git("update-index", "--add", "-z", "--stdin", stdin=files)
-            if self.copied:  # the agent may have staged them
-                pathspecs = nul_joined(f":(literal){name}" for name in self.copied)
+            times = await self.times([name for name in untracked if name in self.leftovers])
+            if litter := [name for name, time in times.items() if time == self.leftovers[name]]:
+                # Not as pathspecs: there may be thousands, and git tries each one on every file.
+                await git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(litter))
+            if self.copied and (staged := set(self.copied).intersection(await git.names("ls-files", "--cached"))):
+                pathspecs = nul_joined(f":(literal){name}" for name in staged)
                 await git("reset", "--quiet", "--no-refresh", *_PATHS_ON_STDIN, stdin=pathspecs)
             return await git("write-tree")
 

@@ -1,7 +1,6 @@
 """What an adapter may do: record events, and ask whether an action is allowed."""
 
 import json
-import os
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import anyio
 
 from vk_providers.home import Home
-from vk_providers.redaction import Redactor, secrets_in, secrets_in_file
+from vk_providers.redaction import Redactor, may_be_secret, secrets_in, secrets_in_file
 from vk_providers.runner.diagnosis import is_notice
 from vk_providers.runner.link import Link
 from vk_providers.runner.logins import SharedLogins
@@ -19,14 +18,14 @@ from vk_schemas.runner import Action, Decision, Launch, Permission
 from vk_schemas.text import clip
 from vk_schemas.values import Json, compact, fingerprint
 
+_SCANNED_COPIES = 100  # settings lie near the top; what lies below is a copied dependency tree
 _COMMENTARY = {"description", "reason", "timeout"}  # arguments that do not change what a command does
 
 
 def _secrets_of(launch: Launch, worktree: Path) -> Iterator[str]:
     yield from secrets_in({**launch["env"], **launch["agentEnv"], "settings": launch["settings"]})
-    # Nothing says which of the variables that a profile passes on are harmless, but for those that name a file.
-    yield from (value for name in launch["passed"] if not os.path.exists(value := launch["env"].get(name, "/")))
-    for name in launch["copied"]:
+    yield from filter(may_be_secret, (launch["env"].get(name, "") for name in launch["passed"]))
+    for name in sorted(launch["copied"], key=lambda name: name.count("/"))[:_SCANNED_COPIES]:
         yield from secrets_in_file(worktree / name)
 
 
