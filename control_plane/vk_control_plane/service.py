@@ -13,7 +13,8 @@ import vk_control_plane.delivery.diff
 import vk_control_plane.delivery.merge
 import vk_control_plane.profiles.operations
 import vk_control_plane.runs.control
-import vk_control_plane.runs.reading  # noqa: F401 - importing these modules registers their operations
+import vk_control_plane.runs.reading
+import vk_control_plane.settings  # noqa: F401 - importing these modules registers their operations
 from vk_control_plane.operations.context import Plane
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store.database import Store

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vk_cli.commands import approvals, daemon, demo, plumbing, profiles, results, runs, setup, worktrees
+from vk_cli.commands import approvals, config, daemon, demo, plumbing, profiles, results, runs, setup, worktrees
 from vk_schemas import __version__
 
 app = typer.Typer(
@@ -20,7 +20,12 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(approvals.app, name="approvals", rich_help_panel="Review their work")
-for name, group in {"profiles": profiles.app, "worktrees": worktrees.app, "daemon": daemon.app}.items():
+for name, group in {
+    "profiles": profiles.app,
+    "worktrees": worktrees.app,
+    "config": config.app,
+    "daemon": daemon.app,
+}.items():
     app.add_typer(group, name=name, rich_help_panel="Connect and configure")
 
 

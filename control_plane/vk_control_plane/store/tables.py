@@ -178,9 +178,89 @@ approvals = Table(
     Column("decided_by", Text),
     Column("note", Text),
     Column("action", Document, nullable=False),
+    Column("expires", Text),
+    Column("answer", Document),  # to a question
     UniqueConstraint("attempt_id", "request_id", name="one_approval_per_request"),
     CheckConstraint("grants IS NULL OR status = 'approved'", name="only_approval_grants"),
     Index("approvals_by_task", "task_id", "number"),
     Index("approvals_by_status", "status", "number"),
     partial_index("standing_grants", "grant_key", where="grants IS NOT NULL"),
+)
+
+comments = Table(
+    "comments",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("task_id", ForeignKey("tasks.id"), nullable=False),
+    Column("author", Text, nullable=False),
+    Column("created", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Index("comments_by_task", "task_id", "number"),
+)
+
+
+def _documents(name: str) -> Table:
+    return Table(name, metadata, Column("id", Text, primary_key=True), Column("document", Document, nullable=False))
+
+
+settings = _documents("settings")
+rules = _documents("rules")
+credentials = _documents("credentials")
+
+tool_servers = Table(
+    "tool_servers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("definition", Document, nullable=False),
+    Column("search_path", Text, nullable=False),  # the PATH of the client that defined it
+    Column("accepted", Document, nullable=False),  # each tool's digest, as the operator last saw it
+    Column("discovery", Document),
+)
+
+catalogs = Table(
+    "catalogs",
+    metadata,
+    Column("attempt_id", ForeignKey("attempts.id"), primary_key=True),
+    Column("catalog", Document, nullable=False),
+    Column("definitions", Document, nullable=False),  # of its servers, as they were at the launch
+)
+
+# Calls that must not run twice. One that joined another has only `joins`; the other's row tells its fate.
+calls = Table(
+    "calls",
+    metadata,
+    Column("attempt_id", ForeignKey("attempts.id"), primary_key=True),
+    Column("operation_id", Text, primary_key=True),
+    Column("action_hash", Text, nullable=False),
+    Column("joins", Text),
+    Column("approval_id", ForeignKey("approvals.id"), unique=True),
+    Column("state", Text),
+    Column("joinable", Boolean, nullable=False),  # it needed a person, and no caller has heard how it ended
+    Column("sequence", Integer),  # of the event that recorded its result
+    Column("result", Text),
+    CheckConstraint("(joins IS NULL) = (state IS NOT NULL)", name="joins_or_has_state"),
+    partial_index("one_joinable_call", "attempt_id", "action_hash", where="joinable", unique=True),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("credential_id", Text, nullable=False),
+    Column("definition_digest", Text, nullable=False),
+    Column("server_id", Text, nullable=False),
+    Column("attempt_id", ForeignKey("attempts.id")),  # null for a discovery
+    Column("manifest_digest", Text),
+    Column("action_hash", Text, nullable=False),
+    Column("approval_id", ForeignKey("approvals.id")),
+    Column("state", Text, nullable=False),
+    Column("reason", Text),
+    Column("issued", Text, nullable=False),
+    Column("expires", Text, nullable=False),
+    Column("uses", Integer, nullable=False),
+    Column("max_uses", Integer, nullable=False),
+    CheckConstraint("uses <= max_uses", name="never_overdrawn"),
+    Index("leases_by_attempt", "attempt_id", "credential_id"),
 )
