@@ -115,7 +115,13 @@ def start(world, agent=None, **fields):
     return task
 
 
-def test_from_a_task_to_a_merged_change(world, model, agent):
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def backend(request, model, world):
+    world.vk("config", "set", "sandbox.backend", request.param)
+    return request.param
+
+
+def test_from_a_task_to_a_merged_change(world, model, agent, backend):
     world.repo.commit({"AGENTS.md": "House rule: prefer tabs.\n"})
     model.turns += [
         {"say": "Starting.", **write_file(agent, "fix.txt", "fixed")},
@@ -247,7 +253,7 @@ def test_codex_uses_its_own_login_file(world, model):
     assert "dummy-from-the-login-file" in model.bearers
 
 
-def test_codex_keeps_its_key_from_the_commands_it_runs(world, model):
+def test_codex_keeps_its_key_from_the_commands_it_runs(world, model, backend):
     install(world, "codex", model)
     model.turns += [{"call": "exec_command", "args": {"cmd": "env > env.txt"}}, {"say": "Done."}]
     assert world.settle(task := start(world, "codex"))["status"] == "complete"

@@ -49,6 +49,7 @@ class Agent:
     settings: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     autoloads: dict[str, str] = field(default_factory=dict)
+    sandboxes_itself: bool = False
 
 
 KNOWN = {name: Agent(**entry) for name, entry in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items()}
@@ -64,6 +65,7 @@ class Installation:
     logins: dict[str, str]
     settings: Json
     autoloads: dict[str, str]
+    sandboxes_itself: bool
     logged_in: bool
 
     def env_in(self, work: WorkFiles) -> dict[str, str]:
@@ -102,6 +104,7 @@ def locate(provider: str, command: Sequence[str], passed: Sequence[str], client:
         logins=logins,
         settings=settings,
         autoloads=agent.autoloads,
+        sandboxes_itself=agent.sandboxes_itself,
         logged_in=bool(not agent.login or logins or endpoint or own.keys() & agent.login),
     )
 

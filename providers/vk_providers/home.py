@@ -1,7 +1,7 @@
 """Where everything lives in the state directory. Standard library only: relays import this.
 
 private/    the database, tokens, sockets, logs, spools and artifacts; never for agents
-work/TASK/  that task's worktree, agent home and temporary directory
+work/TASK/  that task's worktree, agent home, temporary directory and bridge socket
 """
 
 import os
@@ -54,6 +54,7 @@ class RunFiles:
         self.spool = directory / "spool.jsonl"
         self.outcome = directory / "outcome.json"
         self.log = directory / "runner.log"
+        self.pointers = directory / "pointers.json"
 
     def artifact(self, artifact_id: str) -> Path:
         return self.directory / f"{artifact_id}.json"
@@ -65,12 +66,13 @@ class WorkFiles:
         self.worktree = directory / "worktree"
         self.agent_home = directory / "home"
         self.temporary = directory / "tmp"
+        self.bridge = directory / "bridge"
 
 
 def write_private(path: Path, data: bytes) -> None:
     """Replace a file all at once, readable by this user alone."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

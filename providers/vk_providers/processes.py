@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
+import psutil
 from anyio.abc import ByteReceiveStream, Process
 
 from vk_schemas.limits import COMMAND_OUTPUT_BYTES
@@ -30,11 +31,21 @@ async def spawn(
         yield process
     finally:
         with anyio.CancelScope(shield=True):
-            signal_group(process, signal.SIGTERM)
+            _terminate(process, argv[0])
             with anyio.move_on_after(GRACE_SECONDS):
                 await process.wait()
             signal_group(process, signal.SIGKILL)
             await process.aclose()
+
+
+def _terminate(process: Process, program: str) -> None:
+    if os.path.basename(program) != "bwrap":
+        signal_group(process, signal.SIGTERM)
+    elif process.returncode is None:  # bubblewrap would die of it, and kill what is inside with no time to tidy up
+        with suppress(psutil.Error):
+            for inside in psutil.Process(process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    inside.terminate()
 
 
 def signal_group(process: Process, number: signal.Signals) -> None:

@@ -61,7 +61,8 @@ class LaunchManifest(Record):
     provider: str
     command: list[str]
     model: str | None
-    sandbox: str
+    sandbox: str  # the preset
+    sandbox_backend: str | None = None
     setup: str | None
     client_directory: str
     path: str

@@ -6,6 +6,7 @@ daemon must go on understanding the old one.
 
 from typing import Literal, NotRequired, TypedDict
 
+from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json
 
 PROTOCOL = 1
@@ -30,6 +31,7 @@ class Launch(TypedDict):
     autoloads: dict[str, str]  # see agents.toml
     passed: list[str]  # the variables that the profile asked for
     copied: list[str]  # the user's untracked files in the worktree
+    sandbox: Confinement | None  # round the agent, set-up and verification
     prompt: str
     setup: str | None
     verify: list[str]

@@ -22,9 +22,11 @@ def _default(context: typer.Context, as_json: AsJson = False) -> None:
 def list_(as_json: AsJson = False) -> None:
     """List profiles, whether each is ready, and if not why."""
     found = call("list_agents")
-    rows = [(p["name"], p["provider"], "yes" if p["ready"] else "no", p.get("program", "")) for p in found]
+    rows = [
+        (p["name"], p["provider"], p["sandbox"], "yes" if p["ready"] else "no", p.get("program", "")) for p in found
+    ]
     reasons = [f"\n{p['name']}: {p['reason']}" for p in found if not p["ready"]]
-    show(found, "\n".join([table(rows, "NAME", "PROVIDER", "READY", "PROGRAM"), *reasons]), as_json)
+    show(found, "\n".join([table(rows, "NAME", "PROVIDER", "SANDBOX", "READY", "PROGRAM"), *reasons]), as_json)
 
 
 @app.command()
@@ -34,7 +36,7 @@ def add(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="How to start it.")] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="VAR", help="Pass this variable on. Repeatable.")] = None,
     model: Annotated[str | None, typer.Option(help="Default: the agent's own choice.")] = None,
-    sandbox: Annotated[str | None, typer.Option(help="Only `none`: Veritas has no sandbox yet.")] = None,
+    sandbox: Annotated[str, typer.Option(help="`workspace`, or `none` to run it unconfined.")] = "workspace",
     as_json: AsJson = False,
 ) -> None:
     """Define an agent, replacing any profile of the same name."""

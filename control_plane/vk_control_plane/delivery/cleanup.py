@@ -116,7 +116,9 @@ async def _contents(worktree: Worktree, tip: str) -> Json:
 
 
 def _remove(work: WorkFiles) -> None:
-    for directory in (work.worktree, work.agent_home, work.temporary):
+    for directory in (work.worktree, work.agent_home, work.temporary, work.bridge):
+        if directory.exists():
+            directory.chmod(stat.S_IRWXU)
         for parent, children, _ in os.walk(directory):  # some package caches are made read-only
             for child in (Path(parent, name) for name in children):
                 if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):

@@ -9,6 +9,7 @@ from vk_control_plane.store.tables import profiles
 from vk_providers import agents
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
+from vk_schemas.values import present
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Profile:
     command: list[str]
     env: list[str] = field(default_factory=list)  # names; the values come from the client at each launch
     model: str | None = None
-    sandbox: str | None = None
+    sandbox: str = "workspace"
     built_in: bool = False
 
     def installation(self, client: agents.Env) -> agents.Installation:
@@ -32,7 +33,9 @@ class Profile:
 
 
 def load(tx: Tx) -> list[Profile]:
-    added = {row.name: Profile(row.name, **row.definition) for row in tx.all(select(profiles).order_by("number"))}
+    added = {
+        row.name: Profile(row.name, **present(**row.definition)) for row in tx.all(select(profiles).order_by("number"))
+    }
     known = [Profile(name, agent.provider, agent.command, built_in=True) for name, agent in agents.KNOWN.items()]
     return [*added.values(), *(profile for profile in known if profile.name not in added)]
 

@@ -27,7 +27,9 @@ def _view(profile: catalog.Profile, client: agents.Env) -> Json:
     except Refusal as why:
         program, reason = None, str(why)
     readiness = present(ready=reason is None, reason=reason, program=program)
-    return present(name=profile.name, provider=profile.provider, model=profile.model, **readiness)
+    return present(
+        name=profile.name, provider=profile.provider, model=profile.model, sandbox=profile.sandbox, **readiness
+    )
 
 
 @operation("core", Role.AGENT, "read")
@@ -43,7 +45,7 @@ class AddProfile(Arguments):
     command: Annotated[list[Word], Field(max_length=200)] = []
     env: Annotated[list[Name], Field(max_length=200)] = []
     model: Name | None = None
-    sandbox: Literal["none"] | None = None
+    sandbox: Literal["workspace", "none"] = "workspace"
 
 
 @operation("admin", Role.OPERATOR, "idempotent")

@@ -16,7 +16,8 @@ from vk_control_plane.operations.context import Plane
 from vk_control_plane.runs import attempts, spool, verdicts
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import Tx
-from vk_control_plane.workspaces import changes
+from vk_control_plane.workspaces import changes, pointers
+from vk_control_plane.workspaces.git import printable
 from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
 from vk_providers import reaping
 from vk_schemas import Refusal
@@ -59,11 +60,14 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
     except (FileNotFoundError, ValueError):
         outcome = verdicts.lost(if_lost)
     try:
+        if restored := await pointers.restore(subject.worktree.path, files.pointers):
+            told = {"displaced": {printable(name): place for name, place in restored.items()}}
+            await plane.store.write(lambda tx: journal.record_in_run(tx, attempt_id, "workspace.restored", told))
         work = await _save(subject, outcome)
     except (Refusal, OSError) as error:
         work = verdicts.Work(problem=f"The work could not be committed. {error}")
     await plane.store.write(lambda tx: _record(tx, subject.envelope, outcome, work))
-    for spent in (files.spool, files.outcome, files.socket):
+    for spent in (files.spool, files.outcome, files.socket, files.pointers):
         await anyio.Path(spent).unlink(missing_ok=True)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 from sqlalchemy import delete, insert
 
+from vk_control_plane import settings
 from vk_control_plane.board import dependencies
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.context import Call
@@ -21,12 +22,12 @@ from vk_control_plane.runs import attempts, prompt
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.workspaces import bases
+from vk_control_plane.workspaces import bases, pointers
 from vk_control_plane.workspaces.git import Git
 from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.setups import setup_of
 from vk_control_plane.workspaces.worktrees import Worktree, branch_for, workspace_of
-from vk_providers import processes, reaping, sockets
+from vk_providers import processes, reaping, sandbox, sockets
 from vk_providers.agents import Installation
 from vk_providers.background import own_environment
 from vk_providers.home import HANDLE_VARIABLE, Home
@@ -34,6 +35,7 @@ from vk_schemas import Refusal, __version__, limits
 from vk_schemas.envelope import CommitPolicy, LaunchManifest, Subject, TaskEnvelope, VerificationGate, Workspace
 from vk_schemas.lines import encode
 from vk_schemas.runner import Launch
+from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json, digest, now, random_id
 
 
@@ -46,17 +48,24 @@ class Plan:
     repo: Git
     base: bases.Base
     instructions: dict[str, str]
+    backend: str | None  # of its sandbox
+    hidden: list[str]
 
 
 async def plan(call: Call, agent: str | None, repo: str | None, base_branch: str | None) -> Plan:
     """Changes nothing."""
-    available = await call.read(catalog.load)
+    available, preference, hidden = await call.read(
+        lambda tx: (catalog.load(tx), settings.get(tx, "sandbox.backend"), settings.get(tx, "sandbox.hide"))
+    )
     profile, installation = await anyio.to_thread.run_sync(catalog.choose, available, agent, call.caller.env)
     if repo is None:
         raise Refusal("No repository to work in. Set `repo` to the path of a git checkout, or start from inside one.")
+    backend = None
+    if profile.sandbox != "none":
+        backend = await anyio.to_thread.run_sync(sandbox.choose, preference, call.caller.env)
     git = Git.of(repo, installation.env["PATH"])
     base = await bases.resolve(git, base_branch)
-    return Plan(profile, installation, git, base, await bases.instructions(git, base.commit))
+    return Plan(profile, installation, git, base, await bases.instructions(git, base.commit), backend, hidden)
 
 
 def startable(tx: Tx, reference: str) -> AnyRow:
@@ -107,7 +116,9 @@ async def start(
         )
         handle, handle_hash = new_run_handle()
         unprepared = None if workspace.prepared else setup["command"]
-        launch = _launch(call.plane.home, checked, envelope, unprepared, workspace.copied, handle)
+        _make_directories(call.plane.home, task_id, envelope.attempt_id)
+        confinement = await _confine(call, checked, Worktree.recorded(checked.repo, workspace), envelope.attempt_id)
+        launch = _launch(call.plane.home, checked, envelope, unprepared, workspace.copied, handle, confinement)
         await _start_runner(call.plane.home, launch)
         await call.write(lambda tx: _record(tx, call, checked.profile, envelope, launch, handle_hash, parent_id))
         call.plane.background.start_soon(supervise, call.plane, envelope.attempt_id)
@@ -147,8 +158,42 @@ async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_co
     return await call.write(write)
 
 
+def _make_directories(home: Home, task_id: str, attempt_id: str) -> None:
+    work = home.work(task_id)
+    for directory in (home.run(attempt_id).directory, work.agent_home, work.temporary, work.bridge):
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+async def _confine(call: Call, checked: Plan, worktree: Worktree, attempt_id: str) -> Confinement | None:
+    if not (backend := checked.backend):
+        return None
+    home, found = call.plane.home, await pointers.find(worktree)
+
+    def prepare() -> Confinement:
+        pointers.note(worktree.path, found, home.run(attempt_id).pointers)
+        return sandbox.for_run(
+            backend,
+            home,
+            home.work(worktree.task_id),
+            checked.installation,
+            call.caller.env,
+            checkout=checked.repo.checkout,
+            git_dir=worktree.git_dir.parent.parent,
+            pointers=found,
+            hidden=checked.hidden,
+        )
+
+    return await anyio.to_thread.run_sync(prepare)
+
+
 def _launch(
-    home: Home, checked: Plan, envelope: TaskEnvelope, setup: str | None, copied: list[str], handle: str
+    home: Home,
+    checked: Plan,
+    envelope: TaskEnvelope,
+    setup: str | None,
+    copied: list[str],
+    handle: str,
+    confinement: Confinement | None,
 ) -> Launch:
     found = checked.installation
     return {
@@ -163,6 +208,7 @@ def _launch(
         "agentEnv": {**found.agent_env, HANDLE_VARIABLE: handle},
         "logins": found.logins,
         "autoloads": found.autoloads,
+        "sandbox": confinement,
         "prompt": prompt.render(envelope),
         "passed": checked.profile.env,
         "copied": copied,
@@ -172,9 +218,7 @@ def _launch(
 
 
 async def _start_runner(home: Home, launch: Launch) -> None:
-    files, work = home.run(launch["attemptId"]), home.work(launch["taskId"])
-    for directory in (files.directory, work.agent_home, work.temporary):
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    files = home.run(launch["attemptId"])
     # Only the runner keeps this socket, so that it answers exactly as long as the runner lives.
     with sockets.listen(files.socket) as listener:
         started = await processes.run(
@@ -208,7 +252,8 @@ def _record(
         provider=profile.provider,
         command=launch["command"],
         model=profile.model,
-        sandbox="none",
+        sandbox=profile.sandbox,
+        sandbox_backend=launch["sandbox"]["backend"] if launch["sandbox"] else None,
         setup=launch["setup"],
         client_directory=call.caller.cwd,
         path=launch["env"]["PATH"],

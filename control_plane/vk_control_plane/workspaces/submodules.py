@@ -22,7 +22,7 @@ async def _each(git: Git, indexes: Path) -> AsyncIterator[tuple[Path, str, Git |
     """Each submodule's directory and commit, with git for it if the user has it. Parents come first."""
     for path, commit in (await links(git)).items():
         theirs, ours = git.at(git.checkout / path), git.cwd / path
-        if not await anyio.Path(ours).is_dir() or await anyio.Path(ours).is_symlink():
+        if not await anyio.Path(ours).is_dir() or await anyio.Path(ours).resolve() != ours:
             continue
         if not await anyio.Path(theirs.cwd, ".git").exists():
             yield ours, commit, None
@@ -36,6 +36,13 @@ async def _each(git: Git, indexes: Path) -> AsyncIterator[tuple[Path, str, Git |
 
 def _index(directory: Path, indexes: Path) -> Path:
     return indexes / f"veritas-submodule-{fingerprint(str(directory))[:16]}"
+
+
+async def directories(worktree: Git, git_dir: Path) -> list[Path]:
+    """Where each submodule belongs, whether or not it is there."""
+    if not (outermost := [worktree.cwd / path for path in await links(worktree)]):
+        return []
+    return sorted({*outermost, *[directory async for directory, _, _ in _each(worktree, git_dir)]})
 
 
 async def populate(worktree: Git, git_dir: Path) -> None:

@@ -13,7 +13,7 @@ from typing import ClassVar, Protocol
 import anyio
 from anyio.abc import ByteReceiveStream, Process, TaskGroup
 
-from vk_providers import processes
+from vk_providers import processes, sandbox
 from vk_providers.streams import GONE, Sender, line_batches
 from vk_schemas.limits import HANDSHAKE_SECONDS, MESSAGE_BYTES
 from vk_schemas.lines import Oversized, encode
@@ -83,8 +83,9 @@ class Adapter(ABC):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        argv = sandbox.wrap(self.launch["sandbox"], self.command())
         async with (
-            processes.spawn(self.command(), cwd=self.host.worktree, env=self.env) as process,
+            processes.spawn(argv, cwd=self.host.worktree, env=self.env) as process,
             anyio.create_task_group() as self._tasks,
         ):
             assert process.stdin
@@ -160,7 +161,7 @@ class Adapter(ABC):
             code = await process.wait()
             processes.signal_group(process, signal.SIGKILL)  # what it left running would hold the pipes open
             readers.cancel_scope.deadline = anyio.current_time() + processes.GRACE_SECONDS
-        self._exit = processes.describe_exit(code)
+        self._exit = sandbox.describe_exit(self.launch["sandbox"], code)
         self._wake()
 
     async def _read_messages(self, stdout: ByteReceiveStream) -> None:

@@ -1,24 +1,20 @@
 """One attempt from start to end: set-up, the agent's turns, a snapshot of each, and verification."""
 
-import os
-import re
 import traceback
 from itertools import count
-from pathlib import Path
 
 import anyio
 
 from vk_providers import processes, reaping
 from vk_providers.adapters import ADAPTERS
 from vk_providers.adapters.base import Adapter, AgentExited, AgentFailed, rejection_message
+from vk_providers.runner import workspace
 from vk_providers.runner.diagnosis import model_failure
 from vk_providers.runner.host import RunHost
 from vk_providers.runner.link import Link
-from vk_schemas.limits import COMMAND_SECONDS, RUN_OUTPUT_BYTES
+from vk_schemas.limits import RUN_OUTPUT_BYTES
 from vk_schemas.runner import Check, Ending, Launch, Outcome, verify_action
 from vk_schemas.text import clip
-
-_EVIDENCE_CHARS = 2000
 
 
 class Attempt:
@@ -50,12 +46,13 @@ class Attempt:
             self._end("failed", f"The runner failed: {_first(errors)!r}")
         reaping.reap(self._launch["attemptId"])
         self._host.sync_logins()
+        self._host.logins.take_back()
         self._host.spool.end_output()
         self._host.spool.flush()
         status, reason = self._ending or ("complete", None)
         return {
             "status": status,
-            "reason": reason and clip(self._host.redactor.text(reason), _EVIDENCE_CHARS),
+            "reason": reason and clip(self._host.redactor.text(reason), workspace.EVIDENCE_CHARS),
             "summary": self._host.spool.reply.strip(),
             "gaveUp": self._gave_up,
             "snapshot": self._snapshot,
@@ -82,10 +79,10 @@ class Attempt:
         work.cancel()
 
     async def _work(self) -> None:
-        self._ignore_copied_files()
+        workspace.ignore_copied_files(self._launch)
         if (line := self._launch["setup"]) and not (setup := await self._command("setup", line))["passed"]:
             raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
-        self._refuse_autoloaded_code()
+        workspace.refuse_autoloaded_code(self._launch, self._host.worktree)
         await self._converse()
         if self._ending:
             return
@@ -96,22 +93,6 @@ class Attempt:
         if failed := [check for check in self._checks if not check["passed"]]:
             how = "did not finish" if failed[0]["exitCode"] is None else processes.describe_exit(failed[0]["exitCode"])
             self._end("failed", f"Verification failed: `{failed[0]['command']}` {how}.")
-
-    def _ignore_copied_files(self) -> None:
-        """So that the agent's own `git add` passes them over."""
-        if copied := self._launch["copied"]:
-            ignore = Path(self._launch["env"]["HOME"], ".config/git/ignore")
-            ignore.parent.mkdir(parents=True, exist_ok=True)
-            ignore.write_bytes(b"".join(b"/%s\n" % re.sub(rb"([][*?\\ ])", rb"\\\1", os.fsencode(n)) for n in copied))
-
-    def _refuse_autoloaded_code(self) -> None:
-        for pattern, mark in self._launch["autoloads"].items():
-            for path in self._host.worktree.glob(pattern):
-                if path.is_file() and re.search(mark, path.read_text(errors="replace")):
-                    raise AgentFailed(
-                        f"This agent would run the plugins in the repository's {path.relative_to(self._host.worktree)} "
-                        "without asking, and cannot be told not to. Use another agent, or remove them."
-                    )
 
     async def _converse(self) -> None:
         host = self._host
@@ -150,25 +131,7 @@ class Attempt:
         return {"command": shown, "passed": False, "exitCode": None, "output": rejection_message(decision)}
 
     async def _command(self, purpose: str, line: str) -> Check:
-        host = self._host
-        host.emit("command.started", {"purpose": purpose, "command": line})
-        finished = await processes.run(
-            ["/bin/sh", "-c", line], cwd=host.worktree, env=self._launch["env"], timeout=COMMAND_SECONDS, as_log=True
-        )
-        output = finished.stdout.decode(errors="replace")
-        if finished.truncated:  # the first word may be the end of a secret, which could no longer be recognised
-            output = "[earlier output dropped] " + "".join(output.split(maxsplit=1)[1:])
-        if finished.code is None:
-            output += f"\n[stopped after {COMMAND_SECONDS} seconds]"
-        host.emit(
-            "command.completed", {"purpose": purpose, "command": line, "exitCode": finished.code, "output": output}
-        )
-        return {
-            "command": host.redactor.text(line),
-            "passed": finished.code == 0,
-            "exitCode": finished.code,
-            "output": host.redactor.text(output)[-_EVIDENCE_CHARS:],
-        }
+        return await workspace.run_line(self._launch, self._host, self._host.redactor, purpose, line)
 
 
 def _first(error: BaseException) -> BaseException:

@@ -8,25 +8,24 @@ from pathlib import Path
 import anyio
 
 from vk_providers.home import Home
-from vk_providers.redaction import Redactor, may_be_secret, secrets_in, secrets_in_file
+from vk_providers.redaction import Redactor, may_be_secret, secrets_in
 from vk_providers.runner.diagnosis import is_notice
 from vk_providers.runner.link import Link
 from vk_providers.runner.logins import SharedLogins
 from vk_providers.runner.spool import Spool
+from vk_providers.runner.workspace import copied_secrets
 from vk_schemas.limits import ACTION_BYTES, RUN_OUTPUT_BYTES
 from vk_schemas.runner import Action, Decision, Launch, Permission
 from vk_schemas.text import clip
 from vk_schemas.values import Json, compact, fingerprint
 
-_SCANNED_COPIES = 100  # settings lie near the top; what lies below is a copied dependency tree
 _COMMENTARY = {"description", "reason", "timeout"}  # arguments that do not change what a command does
 
 
 def _secrets_of(launch: Launch, worktree: Path) -> Iterator[str]:
     yield from secrets_in({**launch["env"], **launch["agentEnv"], "settings": launch["settings"]})
     yield from filter(may_be_secret, (launch["env"].get(name, "") for name in launch["passed"]))
-    for name in sorted(launch["copied"], key=lambda name: name.count("/"))[:_SCANNED_COPIES]:
-        yield from secrets_in_file(worktree / name)
+    yield from copied_secrets(launch, worktree)
 
 
 class RunHost:
@@ -36,7 +35,7 @@ class RunHost:
         secrets = list(_secrets_of(launch, work.worktree))
         self.redactor = Redactor(secrets)
         self._for_review = Redactor(secrets, key_blocks=False)
-        self._logins = SharedLogins(work.agent_home, launch["logins"])
+        self.logins = SharedLogins(work.agent_home, launch["logins"])
         self._link = link
         self._written = anyio.Event()
         self._numbers = count(1)
@@ -78,6 +77,7 @@ class RunHost:
             self.spool.flush()
             permission = Permission(action=shown, actionHash=fingerprint(action), subjectHash=fingerprint(subject))
             decision = await self._link.ask({"id": f"permission-{next(self._numbers)}", "permission": permission})
+            self.sync_logins()  # the user's may have been refreshed during the wait
         if "rule" in decision:
             self.emit("policy.decided", {"action": clip(shown["summary"], 1000), **decision})
         if decision["outcome"] == "rejected":
@@ -87,7 +87,7 @@ class RunHost:
         return decision
 
     def sync_logins(self) -> None:
-        if secrets := self._logins.sync():
+        if secrets := self.logins.sync():
             self.redactor.learn(secrets)
             self._for_review.learn(secrets)
 
