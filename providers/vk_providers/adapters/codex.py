@@ -62,6 +62,9 @@ class CodexAppServer(JsonRpcAdapter):
         await self.request("initialize", {"clientInfo": {"name": "veritas", "version": __version__}})
         await self.notify("initialized", {})
         options = {"cwd": str(self.host.worktree), "sandbox": "workspace-write", "approvalPolicy": "on-request"}
+        if (outer := self.launch["sandbox"]) and not outer["nests"]:
+            # Its own sandbox cannot start inside this one, so it asks about each command and edit instead.
+            options |= {"sandbox": "danger-full-access", "approvalPolicy": "untrusted"}
         started = await self.request(
             "thread/start", present(**options, model=self.launch["model"], config=self._config())
         )
