@@ -1,10 +1,13 @@
 """Follows a run to its end, and puts its approvals to the person at the terminal."""
 
+import shlex
 import sys
 import termios
 from collections.abc import Callable
+from contextlib import suppress
 
 from vk_cli.client import Typed, call, call_with
+from vk_cli.options import pairs
 from vk_cli.timeline import Timeline
 from vk_schemas import Refusal
 from vk_schemas.limits import PAGE_ROWS, WAIT_SECONDS
@@ -19,6 +22,17 @@ _ANSWERS = {
     "no": "reject",
 }
 _PROMPT = "Allow it? y: yes / a: yes, for the rest of this run / n [NOTE]: no > "
+_QUESTION_PROMPT = "Your answer (TEXT, or FIELD=VALUE ...), or - to decline > "
+
+
+def answer_question(approval_id: str, words: list[str]) -> Json:
+    """Words that do not all name fields are one text, for the one field that is needed."""
+    known = call("get_approval", approvalId=approval_id).get("form", {}).get("properties")
+    if known is None:
+        raise Refusal(f"{approval_id} is no question. Approve or reject it.")
+    if all(word.partition("=")[0] in known and "=" in word for word in words):
+        return dict(call("decide_approval", approvalId=approval_id, decision="approve", answer=pairs(words, "A field")))
+    return dict(call("decide_approval", approvalId=approval_id, decision="approve", note=" ".join(words)))
 
 
 def has_terminal() -> bool:
@@ -56,7 +70,7 @@ class Attendant:
         self._follower = follower
         self._timeline = timeline
         self._prompt = prompt
-        self._shown: set[str] = set()
+        self._shown: dict[str, Json] = {}
 
     def attend(self) -> Json:
         follower, asking, wait = self._follower, None, False  # after an interruption, an approval may be waiting
@@ -79,34 +93,51 @@ class Attendant:
         """Show what is waiting. Returns the approval that the person has been asked about, if any."""
         for approval_id in self._follower.pending:
             if self._prompt or approval_id not in self._shown:
-                self._shown.add(approval_id)
-                self._timeline.line(f"\n{call('get_approval', approvalId=approval_id)['review']}", fg="yellow")
+                approval = self._shown[approval_id] = call("get_approval", approvalId=approval_id)
+                self._timeline.line(f"\n{approval['review']}", fg="yellow")
                 if self._prompt:
                     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # a key pressed earlier is no answer to this
-                    self._timeline.prompt(_PROMPT)
+                    self._ask(approval_id)
                     return approval_id
-                self.undecided(approval_id)
+                self._undecided(approval_id)
         return None
 
-    def undecided(self, approval_id: str) -> None:
-        self._timeline.line(f"Waiting. Decide it with `vk approvals approve {approval_id}`, or `reject`.", bold=True)
+    def _ask(self, approval_id: str) -> None:
+        self._timeline.prompt(_QUESTION_PROMPT if "form" in self._shown[approval_id] else _PROMPT)
+
+    def _undecided(self, approval_id: str) -> None:
+        how = f"answer {approval_id} TEXT" if "form" in self._shown[approval_id] else f"approve {approval_id}"
+        self._timeline.line(f"Waiting. Decide it with `vk approvals {how}`, or `reject`.", bold=True)
 
     def _answer(self, approval_id: str, line: str) -> bool:
         """Whether that settles the question."""
         self._timeline.answered()
-        word, _, note = line.strip().partition(" ")
-        decision = _ANSWERS.get(word.lower().rstrip(",:."))
         if not line:  # the terminal has gone, or Ctrl-D
             self._prompt = False
-            self.undecided(approval_id)
-        elif decision is None or (note and decision != "reject"):  # "a moment, please" is not consent
-            self._timeline.prompt(_PROMPT)
-            return False
-        else:
-            try:
-                call("decide_approval", approvalId=approval_id, decision=decision, note=note)
-            except Refusal as refusal:
-                self._timeline.line(str(refusal), fg="red")
-                self._timeline.prompt(_PROMPT)
-                return False
-        return True
+            self._undecided(approval_id)
+            return True
+        try:
+            if (_reply if "form" in self._shown[approval_id] else _decide)(approval_id, line.strip()):
+                return True
+        except Refusal as refusal:
+            self._timeline.line(str(refusal), fg="red")
+        self._ask(approval_id)
+        return False
+
+
+def _decide(approval_id: str, line: str) -> bool:
+    word, _, note = line.partition(" ")
+    decision = _ANSWERS.get(word.lower().rstrip(",:."))
+    if decision is None or (note and decision != "reject"):  # "a moment, please" is not consent
+        return False
+    return bool(call("decide_approval", approvalId=approval_id, decision=decision, note=note))
+
+
+def _reply(approval_id: str, line: str) -> bool:
+    if line == "-":
+        return _decide(approval_id, "no")
+    words = [line]
+    with suppress(ValueError):
+        split = shlex.split(line)
+        words = split if all("=" in word for word in split) else words
+    return bool(line and answer_question(approval_id, words))

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import select
 import socket
 import sys
 import time
 
-from vk_cli.session import FAREWELL, connect
+from vk_cli.session import connect
 from vk_providers.home import Home
 from vk_schemas import Refusal
 from vk_schemas.limits import MESSAGE_BYTES
-from vk_schemas.lines import LineBuffer, Oversized, encode
+from vk_schemas.lines import FAREWELL, LineBuffer, Oversized, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from vk_schemas.values import Json
 
 _STDIN, _STDOUT = 0, 1
@@ -24,6 +27,7 @@ _CHUNK = 1 << 18
 _LINGER_SECONDS = 60  # for the answers still due when stdin ends
 _RESENDS = 50  # a request that keeps bringing the daemon down must not do so for ever
 _REPLAY_ID = "veritas-relay-handshake"
+_RESULT = re.compile(rb'\{"jsonrpc":"2.0","id":(\d+),"result":')  # lets a long one pass unparsed
 _PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
 _UNKNOWN = (
     "The Veritas daemon stopped during this call, so its outcome is unknown. "
@@ -31,31 +35,38 @@ _UNKNOWN = (
 )
 
 
-class _Request:
+class Request:
     def __init__(self, line: bytes, message: Json) -> None:
         self.line = line
         self.message = message
         self.sends = 0
         self.delivered = False
+        self.key = ""  # by which a daemon knows it again
+        self.resent = False
 
 
 class Relay:
-    def __init__(self, home: Home, toolsets: list[str]) -> None:
-        self._home = home
-        self._hello = {"service": "mcp", "toolsets": toolsets}
+    def __init__(self, connect: Callable[[], tuple[socket.socket, Json]]) -> None:
+        self._open = connect
         self._poll = select.poll()
         self._daemon: socket.socket | None = None
         self._from_daemon = LineBuffer()
         self._repeatable: list[str] = []
         self._handshake: list[bytes] = []
-        self._unanswered: dict[int | str, _Request] = {}
-        self._last_sent: _Request | None = None
+        self._unanswered: dict[int | str, Request] = {}
+        self._last_sent: Request | None = None
         # The daemon's questions to the client get ids of ours. A new daemon reuses the old one's, and an answer
         # to a stale question must not be taken for an answer to a new one.
         self._questions: dict[int, object] = {}
         self._questions_asked = 0
 
     def run(self) -> None:
+        try:
+            self._run()
+        except (BrokenPipeError, KeyboardInterrupt):
+            os._exit(0)  # the client has gone, and there is nowhere left to flush to
+
+    def _run(self) -> None:
         self._connect()
         from_client, deadline = LineBuffer(), None
         self._poll.register(_STDIN, select.POLLIN)
@@ -86,7 +97,7 @@ class Relay:
             return _fail(None, _PARSE_ERROR, f"Parse error: {error}. Send one JSON-RPC message per line, in UTF-8.")
         match message:
             case {"method": str(), "id": int() | str() as request_id} if not isinstance(request_id, bool):
-                self._unanswered[request_id] = request = _Request(line, message)
+                self._unanswered[request_id] = request = Request(line, message)
                 self._send(request)
             case {"method": str(method)} if message.get("id") is None and method.startswith("notifications/"):
                 self._notification(line, message)
@@ -106,14 +117,17 @@ class Relay:
                 self._unanswered.pop(request_id, None)
         self._write(line + b"\n")
 
-    def _send(self, request: _Request) -> None:
+    def _send(self, request: Request) -> None:
         try:
             self._connect()
         except Refusal as refusal:
             return self._give_up(request, str(refusal))
         request.sends += 1
-        request.delivered = self._write(request.line + b"\n")
+        request.delivered = self._write(self.frame(request))
         self._last_sent = request
+
+    def frame(self, request: Request) -> bytes:
+        return request.line + b"\n"
 
     def _write(self, data: bytes) -> bool:
         """If the daemon has gone, the main loop finds out when it has read what the daemon left."""
@@ -127,7 +141,7 @@ class Relay:
 
     def _connect(self) -> None:
         if self._daemon is None:
-            self._daemon, welcome = connect(self._home, "agent", self._hello)
+            self._daemon, welcome = self._open()
             self._poll.register(self._daemon, select.POLLIN)
             self._from_daemon, self._repeatable = LineBuffer(sys.maxsize), welcome["repeatable"]
             self._write(b"".join(self._handshake))
@@ -150,7 +164,8 @@ class Relay:
             self._reconnect(daemon)
 
     def _to_client(self, line: bytes) -> None:
-        match message := json.loads(line):
+        head = _RESULT.match(line)
+        match message := {"id": int(head[1]), "result": None} if head else json.loads(line):
             case {"id": question, "method": _}:
                 self._questions_asked += 1
                 self._questions[self._questions_asked] = question
@@ -177,16 +192,16 @@ class Relay:
         self._daemon = None
         self._withdraw(list(self._questions))
         for request in list(self._unanswered.values()):
-            if request.sends <= _RESENDS and not (request.delivered and self._may_have_acted(request.message)):
+            if request.sends <= _RESENDS and not (request.delivered and self.may_have_acted(request.message)):
                 self._send(request)
             else:
                 self._give_up(request, _UNKNOWN)
 
-    def _may_have_acted(self, message: Json) -> bool:
+    def may_have_acted(self, message: Json) -> bool:
         tool = params.get("name") if isinstance(params := message.get("params"), dict) else None
         return message["method"] == "tools/call" and tool not in self._repeatable
 
-    def _give_up(self, request: _Request, why: str) -> None:
+    def _give_up(self, request: Request, why: str) -> None:
         self._unanswered.pop(request.message["id"], None)
         _fail(request.message["id"], _INTERNAL_ERROR, why)
 
@@ -201,7 +216,5 @@ def _output(data: bytes) -> None:
 
 
 def relay(toolsets: str = "") -> None:
-    try:
-        Relay(Home.from_environment(), [name.strip() for name in toolsets.split(",") if name.strip()]).run()
-    except (BrokenPipeError, KeyboardInterrupt):
-        os._exit(0)  # the client has gone, and there is nowhere left to flush to
+    hello = {"service": "mcp", "toolsets": [name.strip() for name in toolsets.split(",") if name.strip()]}
+    Relay(lambda: connect(Home.from_environment(), "agent", hello)).run()

@@ -19,7 +19,6 @@ TYPE_CHECKING = False  # importing `typing` would be a tenth of a relay's start
 if TYPE_CHECKING:
     from vk_schemas.values import Json
 
-FAREWELL = b'{"farewell":true}'  # the daemon's last line when it is replaced: what it has not answered, it has not done
 _TRIES = 10
 
 

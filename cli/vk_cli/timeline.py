@@ -29,10 +29,22 @@ class Timeline:
                 self._stream(kind, _COLOURS.sub("", text), dim=True)
             case "message.operator", {"text": text}:
                 self.line(f"> {text}", bold=True)
-            case "tool.started", {"kind": kind, "summary": summary}:
+            case "tool.started", {"kind": kind, "summary": summary} if "bridged" not in payload:
                 self.line(f"  {_VERBS.get(kind, 'tool')} {one_line(clip(summary, 300))}", fg="cyan")
             case "tool.completed", {"status": status, "output": output} if status == "failed" or self._verbose:
                 self._output(output)
+            case "tool.dispatched", {"serverId": server, "tool": tool, "arguments": arguments}:
+                self.line(f"  call {one_line(clip(f'{server}/{tool} {arguments}', 300))}", fg="cyan")
+            case "tool.returned", {"status": status, "output": output} if status != "completed" or self._verbose:
+                self._output(f"{status}: {output}")
+            case "tool_server.state", {"serverId": server, "circuit": circuit}:
+                self.line(f"  {server}: circuit {circuit}. {payload.get('error', '')}".rstrip(), fg="yellow")
+            case "tool_server.degraded", {"error": error}:
+                self.line(f"  degraded: {error}", fg="yellow")
+            case "tool_server.output", {"serverId": server, "text": text} if self._verbose:
+                self._output(f"{server}: {text}")
+            case "run.blocked", {"reason": reason}:
+                self.line(f"  blocked: {reason}", fg="red")
             case "command.started", {"purpose": purpose, "command": command}:
                 self.line(f"  {purpose}: {one_line(command)}", fg="cyan")
             case "command.completed", {"exitCode": code, "output": output}:

@@ -8,26 +8,36 @@ from sqlalchemy import select
 
 import vk_control_plane.approvals.operations
 import vk_control_plane.board.writing
+import vk_control_plane.credentials.operations
 import vk_control_plane.delivery.cleanup
 import vk_control_plane.delivery.diff
 import vk_control_plane.delivery.merge
 import vk_control_plane.profiles.operations
 import vk_control_plane.runs.control
+import vk_control_plane.runs.previews
 import vk_control_plane.runs.reading
-import vk_control_plane.settings  # noqa: F401 - importing these modules registers their operations
-from vk_control_plane.operations.context import Plane
+import vk_control_plane.runs.tooling
+import vk_control_plane.settings
+import vk_control_plane.tools.importing  # noqa: F401 - importing these modules registers their operations
+from vk_control_plane.operations.context import Bridge, Plane
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store.database import Store
 from vk_control_plane.store.tables import attempts
 from vk_providers.home import Home
 
+_DRAIN_SECONDS = 30
+
 
 @asynccontextmanager
-async def open_plane(home: Home) -> AsyncIterator[Plane]:
+async def open_plane(home: Home, bridge: Bridge) -> AsyncIterator[Plane]:
     """Takes up the runs in progress. On the way out it lets go of them, and they carry on."""
     async with Store.open(home.database) as store, anyio.create_task_group() as background:
-        plane = Plane(home, store, background)
+        plane = Plane(home, store, background, bridge)
         for attempt in await store.read(lambda tx: tx.all(select(attempts.c.id).where(attempts.c.ended.is_(None)))):
             background.start_soon(supervise, plane, attempt.id, True)
         yield plane
+        async with anyio.create_task_group() as draining:
+            draining.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
+            for gateway in plane.gateways.values():
+                draining.start_soon(gateway.drain)
         background.cancel_scope.cancel()

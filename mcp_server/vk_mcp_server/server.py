@@ -19,7 +19,7 @@ from vk_schemas import Refusal, __version__
 from vk_schemas.text import clip, one_line
 from vk_schemas.values import compact
 
-DEFAULT_TOOLSETS = ("core", "board")
+DEFAULT_TOOLSETS = ("core", "board", "tools")
 INSTRUCTIONS = """\
 Veritas runs coding agents (Claude Code, Codex, any ACP agent) in git worktrees of their own. To hand work to one:
 1. create_task with a full description and, if there are tests, `verify` commands.
@@ -33,6 +33,7 @@ _FORM_SECONDS = 7 * 24 * 3600  # an approval may wait all weekend
 _HINTS = {
     "read": types.ToolAnnotations(read_only_hint=True),
     "ask": types.ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=True),
+    "relay": types.ToolAnnotations(read_only_hint=False, idempotent_hint=True, open_world_hint=True),
     "idempotent": types.ToolAnnotations(read_only_hint=False, idempotent_hint=True),
     "write": types.ToolAnnotations(read_only_hint=False, destructive_hint=False),
     "remove": types.ToolAnnotations(read_only_hint=False, destructive_hint=True),
@@ -104,7 +105,7 @@ async def _call_tool(
         form = types.ElicitRequestFormParams(message=asking.form.message, requested_schema=asking.form.schema)
         requests: dict[str, Any] = {"review": types.ElicitRequest(params=form)}
         return types.InputRequiredResult(input_requests=requests, request_state=asking.form.key)
-    return _texts(reply.text or compact(reply.data), *reply.notes)
+    return _texts(reply.text or compact(reply.data), *reply.notes, is_error=reply.failed)
 
 
 def _texts(*texts: str, is_error: bool = False) -> types.CallToolResult:

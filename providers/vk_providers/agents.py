@@ -14,7 +14,7 @@ from vk_schemas.values import Json
 
 Env = Mapping[str, str]
 
-_BASICS = (
+BASICS = (
     *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "TZ", "USER", "LOGNAME", "SHELL"),
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -48,6 +48,7 @@ class Agent:
     settings_file: dict[str, str] = field(default_factory=dict)
     settings: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    asking_env: dict[str, dict[str, str]] = field(default_factory=dict)
     autoloads: dict[str, str] = field(default_factory=dict)
     sandboxes_itself: bool = False
 
@@ -99,7 +100,7 @@ def locate(provider: str, command: Sequence[str], passed: Sequence[str], client:
     toolchains = {name: str(home / place) for name, place in _TOOLCHAINS.items() if (home / place).is_dir()}
     return Installation(
         command=[program, *command[1:]],
-        env={**toolchains, **_pick(client, [*_BASICS, *_TOOLCHAINS, *passed]), "PATH": os.pathsep.join(path)},
+        env={**toolchains, **_pick(client, [*BASICS, *_TOOLCHAINS, *passed]), "PATH": os.pathsep.join(path)},
         agent_env={**own, **agent.env},
         logins=logins,
         settings=settings,

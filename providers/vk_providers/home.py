@@ -67,6 +67,7 @@ class WorkFiles:
         self.agent_home = directory / "home"
         self.temporary = directory / "tmp"
         self.bridge = directory / "bridge"
+        self.bridge_socket = self.bridge / "bridge.sock"
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -23,10 +23,14 @@ async def spawn(
     *,
     cwd: Path,
     env: Mapping[str, str],
+    stdin: int = subprocess.PIPE,
+    stdout: int = subprocess.PIPE,
     stderr: int = subprocess.PIPE,
     pass_fds: Sequence[int] = (),
 ) -> AsyncIterator[Process]:
-    process = await anyio.open_process(argv, cwd=cwd, env=env, stderr=stderr, start_new_session=True, pass_fds=pass_fds)
+    process = await anyio.open_process(
+        argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True, pass_fds=pass_fds
+    )
     try:
         yield process
     finally:

@@ -17,7 +17,10 @@ _COLLECTION_SECONDS = 0.2
 
 
 def reap(attempt_id: str) -> None:
-    """Kill them all but this one. They are known by their environment or an ancestor's, never by a stored pid."""
+    """Kill them all but this one. They are known by their environment or an ancestor's, never by a stored pid.
+
+    A tool server is marked `ATTEMPT/SESSION`, and `ATTEMPT/` stands for all of a run's.
+    """
     killed: set[psutil.Process] = set()
     while found := _members(attempt_id) - killed:
         for process in found:
@@ -32,7 +35,8 @@ def _members(attempt_id: str) -> set[psutil.Process]:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             children[process.ppid()].append(process)
-            if process.environ().get(ATTEMPT_VARIABLE) == attempt_id:
+            mark = process.environ().get(ATTEMPT_VARIABLE, "")
+            if attempt_id in (mark, mark[: mark.find("/") + 1]):
                 unvisited.append(process)
     while unvisited:
         members.add(process := unvisited.pop())

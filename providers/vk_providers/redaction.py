@@ -39,6 +39,10 @@ _FILE_CHARS = 256 * 1024
 _WORD_START = "(?<![A-Za-z0-9])"
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET_NAME.search(name)
+
+
 def secrets_in(value: object, name: str = "") -> Iterator[str]:
     """The secrets in an environment or a login file, going by the names that they are kept under."""
     if isinstance(value, dict):
@@ -46,7 +50,7 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
             yield from secrets_in(item, key)
     elif isinstance(value, str):
         yield from _URL_PASSWORD.findall(value)
-        if _SECRET_NAME.search(name) and not _NOT_SECRET_NAME.search(name):
+        if is_secret_name(name):
             yield value.strip()
         if value.lstrip().startswith("{"):
             with suppress(ValueError):

@@ -1,8 +1,10 @@
 """Unix sockets at paths of any length. Standard library only: relays import this."""
 
+import fcntl
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 _LONGEST_ADDRESS = 100  # the kernel takes 103 bytes on macOS and 107 on Linux
@@ -17,6 +19,12 @@ def listen(path: Path) -> socket.socket:
     listener = _open(path, socket.socket.bind)
     listener.listen(socket.SOMAXCONN)
     return listener
+
+
+def widen_pipe(descriptor: int) -> None:
+    """So that a long message crosses in one write. Only Linux can, and only within the user's allowance."""
+    with suppress(AttributeError, OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def _open(path: Path, attach: Callable[[socket.socket, str], None]) -> socket.socket:

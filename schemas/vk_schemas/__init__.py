@@ -1,9 +1,11 @@
 """Contracts shared by every process. No I/O.
 
-Relays and the runner must start quickly, so only `envelope` loads pydantic.
+Relays and the runner must start quickly, so only `envelope` and `tools` load pydantic.
 """
 
 __version__ = "0.1.0"
+
+KEYRING_SERVICE = "veritas"
 
 
 class Refusal(Exception):

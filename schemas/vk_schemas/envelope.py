@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from vk_schemas.values import Json, digest
+from vk_schemas.values import Json, seal
 
 CommitPolicy = Literal["forbidden", "allowed", "required"]
 
@@ -15,8 +15,7 @@ class Record(BaseModel):
 
     def sealed(self) -> Json:
         """The record as JSON, with the digest of everything else in it."""
-        body = self.model_dump(by_alias=True, exclude_none=True)
-        return {**body, "digest": digest(body)}
+        return seal(self.model_dump(by_alias=True, exclude_none=True))
 
 
 class Subject(Record):
@@ -68,4 +67,7 @@ class LaunchManifest(Record):
     path: str
     environment_keys: list[str]  # names only
     shared_logins: list[str]
+    role: str | None
+    tool_catalog_digest: str
+    credential_plan: Json
     veritas_version: str

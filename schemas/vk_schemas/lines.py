@@ -5,6 +5,8 @@ import re
 
 from vk_schemas.limits import MESSAGE_BYTES
 
+FAREWELL = b'{"farewell":true}'  # the daemon's last line when it is replaced: what it has not answered, it has not done
+
 _ENDS = 512
 _ID = rb'"id"\s*:\s*(-?\d{1,20}|"[\w.:-]*")'
 
@@ -26,15 +28,14 @@ class LineBuffer:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The non-blank lines that this chunk completes."""
-        *ended, rest = chunk.split(b"\n")
-        lines = []
-        for piece in ended:
-            self._keep(piece)
-            if self._overflowed or self._partial.strip():
+        lines, start = [], 0
+        while (end := chunk.find(b"\n", start)) >= 0:  # many times quicker than `split` on a long line
+            self._keep(chunk[start:end])
+            if self._overflowed or (self._partial and not self._partial.isspace()):
                 lines.append(Oversized(self._partial) if self._overflowed else bytes(self._partial))
             self._partial.clear()
-            self._overflowed = False
-        self._keep(rest)
+            self._overflowed, start = False, end + 1
+        self._keep(chunk[start:])
         return lines
 
     def _keep(self, piece: bytes) -> None:

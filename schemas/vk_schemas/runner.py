@@ -9,10 +9,24 @@ from typing import Literal, NotRequired, TypedDict
 from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json
 
-PROTOCOL = 1
+PROTOCOL = 2  # 1 had no bridge, and so nothing `held`
 
 Ending = Literal["complete", "failed", "interrupted"]
-ActionKind = Literal["shell", "verify", "read", "edit", "network", "tool"]
+ActionKind = Literal["shell", "verify", "read", "edit", "network", "tool", "catalog", "question"]
+
+
+class Relay(TypedDict):
+    """How an agent starts `veritas-run` on stdio."""
+
+    command: list[str]
+    env: dict[str, str]
+
+
+class Held(TypedDict):
+    """What the daemon needs for a run and may not store. The runner keeps it in memory, and only hands it back."""
+
+    env: dict[str, str]  # the client's, for tool servers and credentials
+    secrets: list[str]  # the agent's own, to mask in what it sends through the bridge
 
 
 class Launch(TypedDict):
@@ -32,6 +46,9 @@ class Launch(TypedDict):
     passed: list[str]  # the variables that the profile asked for
     copied: list[str]  # the user's untracked files in the worktree
     sandbox: Confinement | None  # round the agent, set-up and verification
+    relay: Relay
+    held: Held
+    restricted: list[ActionKind]  # what a rule restricts, and the agent must therefore ask about
     prompt: str
     setup: str | None
     verify: list[str]
@@ -45,6 +62,7 @@ class Action(TypedDict):
     summary: str  # the real command, paths or address; never the model's description of them
     paths: list[str]  # absolute, with symbolic links resolved
     input: Json
+    readOnly: NotRequired[bool]  # of a catalog tool
 
 
 def verify_action(line: str) -> Action:
@@ -78,6 +96,7 @@ class Report(TypedDict):
     attemptId: str
     open: list[str]  # every unanswered question
     questions: list[Question]  # those not yet sent on this connection
+    held: NotRequired[Held]  # in a connection's first
 
 
 class Check(TypedDict):

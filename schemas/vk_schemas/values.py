@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 import string
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 Json = dict[str, Any]
@@ -19,8 +19,13 @@ def random_id(length: int) -> str:
     return "".join(_ALPHABET[number // base**place % base] for place in range(length))
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def now(plus_seconds: float = 0) -> str:
+    moment = datetime.now(UTC) + timedelta(seconds=plus_seconds) if plus_seconds else datetime.now(UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def seconds_until(moment: str) -> float:
+    return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
 
 
 def fingerprint(value: object) -> str:
@@ -30,6 +35,11 @@ def fingerprint(value: object) -> str:
 
 def digest(value: object) -> str:
     return f"sha256:{fingerprint(value)}"
+
+
+def seal(body: Json) -> Json:
+    """A record, with the digest of everything else in it."""
+    return {**body, "digest": digest(body)}
 
 
 def present(**fields: object) -> Json:

@@ -4,7 +4,21 @@ from typing import Annotated
 
 import typer
 
-from vk_cli.commands import approvals, config, daemon, demo, plumbing, profiles, results, runs, setup, worktrees
+from vk_cli.commands import (
+    approvals,
+    config,
+    credentials,
+    daemon,
+    demo,
+    plumbing,
+    policy,
+    profiles,
+    results,
+    runs,
+    setup,
+    tool_servers,
+    worktrees,
+)
 from vk_schemas import __version__
 
 app = typer.Typer(
@@ -14,19 +28,21 @@ app = typer.Typer(
 _PANELS = {
     "Run agents": (runs.run, demo.demo, runs.start, runs.stop, runs.logs),
     "Review their work": (results.diff, results.merge),
+    "Guard their tools": (policy.launch_preview,),
     "Connect and configure": (setup.setup, plumbing.mcp, plumbing.call),
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
-app.add_typer(approvals.app, name="approvals", rich_help_panel="Review their work")
-for name, group in {
-    "profiles": profiles.app,
-    "worktrees": worktrees.app,
-    "config": config.app,
-    "daemon": daemon.app,
-}.items():
-    app.add_typer(group, name=name, rich_help_panel="Connect and configure")
+_GROUPS = {
+    "Review their work": {"approvals": approvals},
+    "Guard their tools": {"tool-servers": tool_servers, "credentials": credentials, "policy": policy},
+    "Connect and configure": {"profiles": profiles, "worktrees": worktrees, "config": config, "daemon": daemon},
+}
+for panel, groups in _GROUPS.items():
+    for name, group in groups.items():
+        app.add_typer(group.app, name=name, rich_help_panel=panel)
+app.add_typer(tool_servers.app, name="tools", hidden=True)
 
 
 @app.callback(invoke_without_command=True)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
+from vk_cli.following import answer_question
 from vk_cli.output import AsJson, show, table
 from vk_schemas.text import clip
 
@@ -23,7 +24,7 @@ def _default(context: typer.Context, as_json: AsJson = False) -> None:
 @app.command("list")
 def list_(
     task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Only this task's.")] = None,
-    status: Annotated[str, typer.Option(help="pending, approved, rejected, cancelled or all.")] = "pending",
+    status: Annotated[str, typer.Option(help="pending, approved, rejected, expired, cancelled or all.")] = "pending",
     as_json: AsJson = False,
 ) -> None:
     """List approvals: by default, the pending ones."""
@@ -60,6 +61,16 @@ def reject(
 ) -> None:
     """Refuse the request. The run goes on."""
     _decide(approval_id, "reject", note, as_json)
+
+
+@app.command()
+def answer(
+    approval_id: ApprovalId,
+    words: Annotated[list[str], typer.Argument(metavar="TEXT | FIELD=VALUE...")],
+    as_json: AsJson = False,
+) -> None:
+    """Answer a question from an agent or a tool server."""
+    show(answer_question(approval_id, words), "Answered.", as_json)
 
 
 def _decide(approval_id: str, decision: str, note: str | None, as_json: bool) -> None:

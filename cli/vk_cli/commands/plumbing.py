@@ -10,7 +10,9 @@ from vk_cli.relay import relay
 
 
 def mcp(
-    toolsets: Annotated[str, typer.Option(metavar="A,B|all", help="core, board or runs. Default: core,board.")] = "",
+    toolsets: Annotated[
+        str, typer.Option(metavar="A,B|all", help="core, board, tools or runs. Default: all but runs.")
+    ] = "",
 ) -> None:
     """Serve MCP on standard input and output, for an assistant."""
     relay(toolsets)

@@ -1,11 +1,11 @@
 """vk profiles."""
 
-import os
 from typing import Annotated
 
 import typer
 
 from vk_cli.client import call
+from vk_cli.options import anchored
 from vk_cli.output import AsJson, show, table
 
 app = typer.Typer()
@@ -35,21 +35,19 @@ def add(
     provider: Annotated[str, typer.Option(help="claude-code, codex-app-server or acp-stdio.")],
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="How to start it.")] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="VAR", help="Pass this variable on. Repeatable.")] = None,
+    tool_server: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Give it these tools. Repeatable.")
+    ] = None,
+    role: Annotated[str | None, typer.Option(help="planner, reviewer, tester, or one from `vk policy add`.")] = None,
     model: Annotated[str | None, typer.Option(help="Default: the agent's own choice.")] = None,
     sandbox: Annotated[str, typer.Option(help="`workspace`, or `none` to run it unconfined.")] = "workspace",
     as_json: AsJson = False,
 ) -> None:
     """Define an agent, replacing any profile of the same name."""
-    words = [_anchored(word, is_program=index == 0) for index, word in enumerate(command or [])]
-    profile = call("add_profile", name=name, provider=provider, command=words, env=env, model=model, sandbox=sandbox)
+    options = {"env": env, "toolServers": tool_server, "role": role, "model": model, "sandbox": sandbox}
+    profile = call("add_profile", name=name, provider=provider, command=anchored(command), **options)
     readiness = f"Use it with `--agent {name}`." if profile["ready"] else f"It is not ready yet. {profile['reason']}"
     show(profile, f"Added {name}. {readiness}", as_json)
-
-
-def _anchored(word: str, *, is_program: bool) -> str:
-    """An agent starts in its worktree, where a relative path would name the repository's file, or nothing."""
-    is_path = os.sep in word if is_program else os.path.isfile(word) and (os.sep in word or "." in word)
-    return os.path.abspath(word) if is_path else word
 
 
 @app.command()

@@ -4,17 +4,19 @@ import json
 import logging
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable
 
 import anyio
 from anyio.abc import SocketAttribute, SocketListener, SocketStream, TaskStatus
 
 from vk_cli.daemon.logs import log_to
-from vk_cli.session import FAREWELL, daemon_command
-from vk_control_plane.operations.context import Call, Plane
+from vk_cli.session import daemon_command
+from vk_control_plane.operations.context import Bridge, Call, Plane
 from vk_control_plane.operations.identity import Caller, Role, authenticate, load_tokens
 from vk_control_plane.operations.registry import OPERATIONS, invoke, require
 from vk_control_plane.service import open_plane
+from vk_mcp_server import bridge
 from vk_mcp_server.connection import Connection
 from vk_mcp_server.server import Peer, build_server
 from vk_providers import sockets
@@ -23,7 +25,7 @@ from vk_providers.home import Home
 from vk_providers.streams import Sender, line_batches
 from vk_schemas import Refusal, __version__, is_newer
 from vk_schemas.limits import MESSAGE_BYTES
-from vk_schemas.lines import Oversized, encode
+from vk_schemas.lines import FAREWELL, Oversized, encode
 from vk_schemas.values import Json
 
 log = logging.getLogger(__name__)
@@ -36,8 +38,15 @@ def run(home: Home) -> None:
     anyio.run(_serve, home)
 
 
+def _bridge() -> Bridge:
+    """The relay runs under the agent's HOME, where Python would not find an installation in the user's."""
+    packages = (sys.modules[name].__path__[0] for name in ("vk_cli", "vk_providers", "vk_schemas"))
+    path = os.pathsep.join(dict.fromkeys(map(os.path.dirname, packages)))
+    return Bridge([sys.executable, "-P", "-S", "-m", "vk_cli.run_relay"], {"PYTHONPATH": path}, bridge.serve)
+
+
 async def _serve(home: Home) -> None:
-    async with open_plane(home) as plane:
+    async with open_plane(home, _bridge()) as plane:
         await Daemon(plane).serve()
     log.info("daemon stopped")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from sqlalchemy import select
 
-from vk_control_plane.approvals import broker, views
+from vk_control_plane.approvals import broker, questions, views
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.arguments import Arguments, Name, parse
 from vk_control_plane.operations.context import Call, Form
@@ -39,7 +39,7 @@ _WITH_AGENT = select(approvals, attempts.c.agent, attempts.c.provider).join(
 
 class ListApprovals(Arguments):
     id: Name | None = Field(None, description="Task id. Default: every task")
-    status: Literal["pending", "approved", "rejected", "cancelled", "all"] = "pending"
+    status: Literal["pending", "approved", "rejected", "expired", "cancelled", "all"] = "pending"
 
 
 class OnApproval(Arguments):
@@ -52,7 +52,7 @@ class Choice(Arguments):
 
 
 class DecideApproval(OnApproval, Choice):
-    pass
+    answer: Json | None = Field(None, description="A question's fields")
 
 
 def _find(tx: Tx, reference: str) -> AnyRow:
@@ -84,19 +84,24 @@ async def get_approval(call: Call, args: OnApproval) -> Reply:
     return Reply(views.whole(await call.read(lambda tx: _find(tx, args.approval_id))))
 
 
-def _decide(tx: Tx, approval_id: str, choice: Choice) -> Json:
-    approval = _find(tx, approval_id)
+def _decide(tx: Tx, approval_id: str, choice: Choice, answer: Json | None = None) -> Json:
+    approval, note = _find(tx, approval_id), (choice.note or "").strip() or None
     approve, for_run = choice.decision != "reject", choice.decision == "approve_for_run"
-    if not broker.decide(tx, approval, approve=approve, for_run=for_run, note=(choice.note or "").strip() or None):
+    if approval.action["kind"] == "question" and approve and approval.status == "pending":
+        answer = questions.checked(approval.action["input"], answer, note)
+    elif answer is not None and approval.status == "pending":
+        raise Refusal(f"{approval.id} takes no answer. Approve or reject it.")
+    if not broker.decide(tx, approval, approve=approve, for_run=for_run, note=note, answer=answer):
         why = f" {approval.note}" if approval.status == "cancelled" else ""
-        raise Refusal(f"{approval.id} is already {approval.status}, and a decision is final.{why}")
+        status = "expired" if approval.status == "pending" else approval.status
+        raise Refusal(f"{approval.id} is already {status}, and a decision is final.{why}")
     return views.record(_find(tx, approval_id))
 
 
 @operation("admin", Role.OPERATOR, "write")
 async def decide_approval(call: Call, args: DecideApproval) -> Reply:
-    """Approve or reject a pending approval."""
-    return Reply(await call.write(lambda tx: _decide(tx, args.approval_id, args)))
+    """Approve or reject a pending approval, or answer a question."""
+    return Reply(await call.write(lambda tx: _decide(tx, args.approval_id, args, args.answer)))
 
 
 @operation("core", Role.AGENT, "ask")
@@ -106,14 +111,17 @@ async def review_approval(call: Call, args: OnApproval) -> Reply:
     if approval.status != "pending":
         return Reply(views.record(approval))
     review = views.whole(approval)["review"]
+    is_question = approval.action["kind"] == "question"
     if call.ask_person and len(review) <= _FORM_CHARS:
-        answer = await call.ask_person(Form(f"{approval.id}:{approval.action_hash}", review, _FORM))
-        if answer.action != "cancel":
-            given = answer.content if answer.action == "accept" else {"decision": "reject"}
-            choice = parse(Choice, "the form", given)
-            return Reply(await call.plane.store.write(lambda tx: _decide(tx, approval.id, choice), "person"))
+        form = Form(f"{approval.id}:{approval.action_hash}", review, approval.action["input"] if is_question else _FORM)
+        if (filled := await call.ask_person(form)).action != "cancel":
+            answer = filled.content if is_question and filled.action == "accept" else None
+            given = {"decision": "reject"} if filled.action != "accept" else filled.content
+            choice = parse(Choice, "the form", given if answer is None else {"decision": "approve"})
+            return Reply(await call.plane.store.write(lambda tx: _decide(tx, approval.id, choice, answer), "person"))
+    how = f"answer {approval.id} TEXT" if is_question else f"approve {approval.id}"
     where = (
-        f"It is still pending. Ask the person to run `vk approvals approve {approval.id}` or "
+        f"It is still pending. Ask the person to run `vk approvals {how}` or "
         f"`vk approvals reject {approval.id} --note TEXT` in a terminal. Do not run these yourself."
     )
     return Reply({**views.record(approval), "next": where})

@@ -4,13 +4,15 @@ from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import Select, bindparam, exists, func, select
 
+from vk_control_plane.board import comments
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.arguments import Arguments, Name, PageSize
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
+from vk_control_plane.store import tables
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import FACETS, attempts, dependencies, tallies, tasks, workspaces
 from vk_schemas.values import Json, present
@@ -41,6 +43,7 @@ _WHOLE = board.BY_SUFFIX.outerjoin(workspaces).add_columns(
     workspaces.c.path,
     _linked(dependencies.c.task_id, dependencies.c.depends_on).label("depends_on"),
     _linked(dependencies.c.depends_on, dependencies.c.task_id).label("blocks"),
+    exists().where(tables.comments.c.task_id == tasks.c.id).label("commented"),
 )
 _ATTEMPTS = (
     select(*attempts.c["id", "agent", "provider", "status", "started", "ended"])
@@ -69,7 +72,7 @@ def view(task: Json) -> Json:
 
 @operation("core", Role.RUN, "read")
 async def get_task(call: Call, args: OnBoardTask) -> Reply:
-    """Read a task, with its latest attempts."""
+    """Read a task, with its latest attempts and comments."""
 
     def read(tx: Tx) -> Json:
         task = board.find(tx, args.id, query=_WHOLE)
@@ -77,6 +80,8 @@ async def get_task(call: Call, args: OnBoardTask) -> Reply:
         if task.branch and (rows := tx.all(_ATTEMPTS, task=task.id)):
             history = [present(**row._asdict()) for row in reversed(rows)]
             shown |= {"attempt": history[-1], "attempts": history}
+        if task.commented:
+            shown["comments"] = comments.latest(tx, task.id)
         return shown
 
     return Reply(await call.read(read))

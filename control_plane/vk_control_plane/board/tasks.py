@@ -94,6 +94,13 @@ def active_attempt(tx: Tx, task_id: str) -> str | None:
     return row.id if row else None
 
 
+def fail_run(tx: Tx, attempt_id: str, reason: str) -> bool:
+    """However its agent ends, the run will have failed for this reason. False if it is over already."""
+    return bool(
+        tx.run(update(attempts).where(attempts.c.id == attempt_id, attempts.c.ended.is_(None)).values(reason=reason))
+    )
+
+
 def refuse_during_run(tx: Tx, task_id: str) -> None:
     if attempt_id := active_attempt(tx, task_id):
         raise Refusal(

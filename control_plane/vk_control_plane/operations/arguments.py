@@ -17,7 +17,7 @@ class Arguments(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, strict=True, extra="forbid", frozen=True, defer_build=True)
 
 
-A = TypeVar("A", bound=Arguments)
+A = TypeVar("A", bound=BaseModel)
 
 
 def has_text(value: str) -> str:
@@ -54,18 +54,20 @@ def parse(model: type[A], operation: str, given: object) -> A:
         raise Refusal(f"Invalid arguments for {operation}: {'; '.join(problems)}.") from None
 
 
-def names(model: type[Arguments]) -> list[str]:
+def names(model: type[BaseModel]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def _explain(model: type[Arguments], problem: ErrorDetails) -> str:
+def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
     where = one_line(clip(".".join(map(str, problem["loc"])), 60))
     match problem["type"]:
         case "missing":
             return f"`{where}` is required"
+        case "extra_forbidden" if len(problem["loc"]) > 1:
+            return f"`{where}` is unknown"
         case "extra_forbidden":
             return f"`{where}` is unknown (it takes {', '.join(names(model)) or 'no arguments'})"
-        case "model_type":
+        case "model_type" if not where:
             return "they must be a JSON object"
     message = problem["msg"].removeprefix("Value error, ")
     return f"`{where}`: {message[0].lower()}{message[1:]}"

@@ -1,8 +1,9 @@
 """What an operation is given to work with."""
 
+import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -16,6 +17,15 @@ from vk_schemas.values import Json
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Bridge:
+    """`veritas-run`. It is a surface, so whoever assembles the daemon supplies it."""
+
+    command: list[str]  # of its relay, which takes the path of a run's socket
+    env: dict[str, str]  # that the command needs
+    serve: Callable[[Any, socket.socket], Awaitable[None]]  # one connection, for a run's gateway
+
+
 @dataclass
 class Plane:
     """The running control plane."""
@@ -23,6 +33,8 @@ class Plane:
     home: Home
     store: Store
     background: TaskGroup  # owns whatever outlives a call
+    bridge: Bridge
+    gateways: dict[str, Any] = field(default_factory=dict)  # of the runs in progress, by attempt
     _locks: WeakValueDictionary[str, anyio.Lock] = field(default_factory=WeakValueDictionary)
 
     def lock(self, subject: str) -> anyio.Lock:

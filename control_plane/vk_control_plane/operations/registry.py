@@ -20,11 +20,12 @@ from vk_schemas.values import Json
 log = logging.getLogger(__name__)
 
 # read        changes nothing
-# ask         waits for a person, then makes one guarded change
+# ask         waits for a person or a server, then makes one guarded change
+# relay       passes a call on to a tool server, at most once
 # idempotent  a second call does nothing more than the first
 # write       anything else
 # remove      a write that takes something away
-Effect = Literal["read", "ask", "idempotent", "write", "remove"]
+Effect = Literal["read", "ask", "relay", "idempotent", "write", "remove"]
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Reply:
     data: Any
     text: str | None = None  # what an assistant is shown in place of the data
     notes: list[str] = field(default_factory=list)
+    failed: bool = False  # the data describes a failure
 
 
 Handler = Callable[[Call, Any], Awaitable[Reply]]
@@ -51,7 +53,7 @@ class Operation:
     @property
     def repeatable(self) -> bool:
         """A client that lost the answer may send the call again."""
-        return self.effect in ("read", "ask", "idempotent")
+        return self.effect in ("read", "ask", "relay", "idempotent")
 
     def describe(self) -> Json:
         about = {"name": self.name, "description": self.description, "toolset": self.toolset, "effect": self.effect}
@@ -91,7 +93,7 @@ async def invoke(call: Call, name: str, given: object) -> Reply:
         if call.caller.task_id not in (None, getattr(args, "id", None)):
             await require(call, Role.AGENT, f"{name} on any task but {call.caller.task_id}")
         # A change that has begun is finished, even if its client has gone or the daemon is being replaced.
-        with anyio.CancelScope(shield=found.effect not in ("read", "ask")):
+        with anyio.CancelScope(shield=found.effect not in ("read", "ask", "relay")):
             reply = await found.handler(call, args)
     except (Refusal, NeedsInput):
         raise

@@ -20,6 +20,8 @@ class Profile:
     env: list[str] = field(default_factory=list)  # names; the values come from the client at each launch
     model: str | None = None
     sandbox: str = "workspace"
+    tool_servers: list[str] = field(default_factory=list)
+    role: str | None = None
     built_in: bool = False
 
     def installation(self, client: agents.Env) -> agents.Installation:
@@ -40,12 +42,17 @@ def load(tx: Tx) -> list[Profile]:
     return [*added.values(), *(profile for profile in known if profile.name not in added)]
 
 
+def named(available: list[Profile], name: str) -> Profile:
+    for profile in available:
+        if profile.name == name:
+            return profile
+    listed = ", ".join(profile.name for profile in available)
+    raise Refusal(f"Unknown agent `{one_line(name)}`. Choose one of {listed}, or add it with `vk profiles add`.")
+
+
 def choose(available: list[Profile], name: str | None, client: agents.Env) -> tuple[Profile, agents.Installation]:
     """The named profile, or else the first that is ready."""
-    candidates = [profile for profile in available if name in (None, profile.name)]
-    if name is not None and not candidates:
-        listed = ", ".join(profile.name for profile in available)
-        raise Refusal(f"Unknown agent `{one_line(name)}`. Choose one of {listed}, or add it with `vk profiles add`.")
+    candidates = available if name is None else [named(available, name)]
     for profile in candidates:
         try:
             return profile, profile.installation(client)

@@ -10,10 +10,12 @@ from vk_control_plane.operations.arguments import Arguments, Name, Word
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
+from vk_control_plane.policy import rules
 from vk_control_plane.profiles import catalog
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import profiles
+from vk_control_plane.tools import servers
 from vk_providers import agents
 from vk_providers.adapters import ADAPTERS
 from vk_schemas import Refusal
@@ -26,10 +28,9 @@ def _view(profile: catalog.Profile, client: agents.Env) -> Json:
         program, reason = profile.installation(client).command[0], None
     except Refusal as why:
         program, reason = None, str(why)
-    readiness = present(ready=reason is None, reason=reason, program=program)
-    return present(
-        name=profile.name, provider=profile.provider, model=profile.model, sandbox=profile.sandbox, **readiness
-    )
+    about = present(name=profile.name, provider=profile.provider, model=profile.model, sandbox=profile.sandbox)
+    tools = present(role=profile.role, toolServers=profile.tool_servers or None)
+    return {**about, **tools, **present(ready=reason is None, reason=reason, program=program)}
 
 
 @operation("core", Role.AGENT, "read")
@@ -46,6 +47,8 @@ class AddProfile(Arguments):
     env: Annotated[list[Name], Field(max_length=200)] = []
     model: Name | None = None
     sandbox: Literal["workspace", "none"] = "workspace"
+    tool_servers: Annotated[list[Name], Field(max_length=200)] = []
+    role: Name | None = None
 
 
 @operation("admin", Role.OPERATOR, "idempotent")
@@ -58,8 +61,13 @@ async def add_profile(call: Call, args: AddProfile) -> Reply:
     if not (command := args.command or agents.recognise(args.provider, []).command):
         raise Refusal(f"A profile for {args.provider} needs the agent's command. Put it last, after `--`.")
     definition = {**args.model_dump(exclude={"name"}), "command": command}
+    definition["tool_servers"] = list(dict.fromkeys(args.tool_servers))
 
     def write(tx: Tx) -> None:
+        for server_id in args.tool_servers:
+            servers.find(tx, server_id)
+        if args.role is not None:
+            rules.require_role(tx, args.role)
         if not tx.run(update(profiles).where(profiles.c.name == args.name).values(definition=definition)):
             tx.run(insert(profiles).values(name=args.name, definition=definition))
         journal.record(tx, "profile.added", {"name": args.name, **definition})

@@ -104,7 +104,9 @@ def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Wor
     attempt = attempts.get(tx, envelope.attempt_id)
     if attempt.ended:
         return
-    status, reason = verdicts.judge(outcome, work, envelope.commit_policy, stop_requested=attempt.stop_requested)
+    status, reason = verdicts.judge(
+        outcome, work, envelope.commit_policy, stop_requested=attempt.stop_requested, fault=attempt.reason
+    )
     result = {
         "summary": outcome["summary"],
         "verification": outcome["verification"],

@@ -13,7 +13,7 @@ from vk_control_plane.operations.arguments import Arguments, Name, OnTask, PathT
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
-from vk_control_plane.runs import attempts, launch
+from vk_control_plane.runs import attempts, launch, planning
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_schemas import Refusal
@@ -46,10 +46,10 @@ async def start_agent(call: Call, args: StartAgent) -> Reply:
     def read(tx: Tx) -> AnyRow:
         if args.parent_attempt_id is not None and not attempts.exists(tx, args.parent_attempt_id):
             raise Refusal("`parentAttemptId` names no attempt. get_task lists a task's attempts.")
-        return launch.startable(tx, args.id)
+        return planning.startable(tx, args.id)
 
     task = await call.read(read)
-    checked = await launch.plan(call, args.agent, task.repo, task.base_branch)
+    checked = await planning.plan(call, args.agent, task.repo, task.base_branch, task.project)
     return _started(await launch.start(call, task.id, checked, args.commit_policy, args.parent_attempt_id))
 
 
@@ -65,7 +65,9 @@ class RunPrompt(Arguments):
 @operation("runs", Role.AGENT, "write")
 async def run_prompt(call: Call, args: RunPrompt) -> Reply:
     """File a task and start an agent on it. The agent and repository are checked before the task is filed."""
-    checked = await launch.plan(call, args.agent, writing.repository_at(call.caller, args.repo), args.base_branch)
+    checked = await planning.plan(
+        call, args.agent, writing.repository_at(call.caller, args.repo), args.base_branch, None
+    )
     line = args.prompt.strip().splitlines()[0].strip()
     title = line if len(line) <= _TITLE_CHARS else f"{line[: _TITLE_CHARS - 1].rstrip()}…"
     fields = args.model_dump(by_alias=True, exclude={"prompt", "agent"})

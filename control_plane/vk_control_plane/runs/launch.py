@@ -1,80 +1,41 @@
-"""From a task to a runner that is ready to start its agent.
+"""From a plan to a runner that is ready to start its agent.
 
-Everything that can be refused is checked before anything is made. The runner is started before its attempt is
-recorded, and waits to be attached: a crash in between leaves either a whole run or none.
+The runner is started before its attempt is recorded, and waits to be attached: a crash in between leaves either a
+whole run or none.
 """
 
 import shlex
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 from sqlalchemy import delete, insert
 
-from vk_control_plane import settings
-from vk_control_plane.board import dependencies
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import new_run_handle
-from vk_control_plane.profiles import catalog
 from vk_control_plane.runs import attempts, prompt
+from vk_control_plane.runs.planning import Plan, startable
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.workspaces import bases, pointers
+from vk_control_plane.workspaces import pointers
 from vk_control_plane.workspaces.git import Git
 from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.setups import setup_of
 from vk_control_plane.workspaces.worktrees import Worktree, branch_for, workspace_of
 from vk_providers import processes, reaping, sandbox, sockets
-from vk_providers.agents import Installation
+from vk_providers.agents import recognise
 from vk_providers.background import own_environment
+from vk_providers.bridging import SOCKET_VARIABLE
 from vk_providers.home import HANDLE_VARIABLE, Home
+from vk_providers.redaction import secrets_in, secrets_in_file
 from vk_schemas import Refusal, __version__, limits
 from vk_schemas.envelope import CommitPolicy, LaunchManifest, Subject, TaskEnvelope, VerificationGate, Workspace
 from vk_schemas.lines import encode
 from vk_schemas.runner import Launch
 from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json, digest, now, random_id
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A launch that has passed its checks."""
-
-    profile: catalog.Profile
-    installation: Installation
-    repo: Git
-    base: bases.Base
-    instructions: dict[str, str]
-    backend: str | None  # of its sandbox
-    hidden: list[str]
-
-
-async def plan(call: Call, agent: str | None, repo: str | None, base_branch: str | None) -> Plan:
-    """Changes nothing."""
-    available, preference, hidden = await call.read(
-        lambda tx: (catalog.load(tx), settings.get(tx, "sandbox.backend"), settings.get(tx, "sandbox.hide"))
-    )
-    profile, installation = await anyio.to_thread.run_sync(catalog.choose, available, agent, call.caller.env)
-    if repo is None:
-        raise Refusal("No repository to work in. Set `repo` to the path of a git checkout, or start from inside one.")
-    backend = None
-    if profile.sandbox != "none":
-        backend = await anyio.to_thread.run_sync(sandbox.choose, preference, call.caller.env)
-    git = Git.of(repo, installation.env["PATH"])
-    base = await bases.resolve(git, base_branch)
-    return Plan(profile, installation, git, base, await bases.instructions(git, base.commit), backend, hidden)
-
-
-def startable(tx: Tx, reference: str) -> AnyRow:
-    task = board.find(tx, reference)
-    if task.type != "code":
-        raise Refusal("Can only start agents on code tasks. Set its `type` to `code` with update_task.")
-    board.refuse_during_run(tx, task.id)
-    dependencies.refuse_if_unmet(tx, task.id)
-    return task
 
 
 async def start(
@@ -118,9 +79,9 @@ async def start(
         unprepared = None if workspace.prepared else setup["command"]
         _make_directories(call.plane.home, task_id, envelope.attempt_id)
         confinement = await _confine(call, checked, Worktree.recorded(checked.repo, workspace), envelope.attempt_id)
-        launch = _launch(call.plane.home, checked, envelope, unprepared, workspace.copied, handle, confinement)
+        launch = _launch(call, checked, envelope, unprepared, workspace.copied, handle, confinement)
         await _start_runner(call.plane.home, launch)
-        await call.write(lambda tx: _record(tx, call, checked.profile, envelope, launch, handle_hash, parent_id))
+        await call.write(lambda tx: _record(tx, call, checked, envelope, launch, handle_hash, parent_id))
         call.plane.background.start_soon(supervise, call.plane, envelope.attempt_id)
     return {
         "taskId": task_id,
@@ -187,7 +148,7 @@ async def _confine(call: Call, checked: Plan, worktree: Worktree, attempt_id: st
 
 
 def _launch(
-    home: Home,
+    call: Call,
     checked: Plan,
     envelope: TaskEnvelope,
     setup: str | None,
@@ -195,7 +156,12 @@ def _launch(
     handle: str,
     confinement: Confinement | None,
 ) -> Launch:
-    found = checked.installation
+    found, home, bridge = checked.installation, call.plane.home, call.plane.bridge
+    way_in = {HANDLE_VARIABLE: handle, SOCKET_VARIABLE: str(home.work(envelope.subject.id).bridge_socket)}
+    known, restricted = recognise(checked.profile.provider, found.command), checked.tools.restricted
+    asking = {name: value for kind in restricted for name, value in known.asking_env.get(kind, {}).items()}
+    own_secrets = [handle, *secrets_in({**found.env, **found.agent_env})]
+    own_secrets += [secret for login in found.logins.values() for secret in secrets_in_file(Path(login))]
     return {
         "attemptId": envelope.attempt_id,
         "taskId": envelope.subject.id,
@@ -205,10 +171,13 @@ def _launch(
         "model": checked.profile.model,
         "settings": found.settings,
         "env": {**found.env_in(home.work(envelope.subject.id)), reaping.ATTEMPT_VARIABLE: envelope.attempt_id},
-        "agentEnv": {**found.agent_env, HANDLE_VARIABLE: handle},
+        "agentEnv": {**found.agent_env, **asking, **way_in},
         "logins": found.logins,
         "autoloads": found.autoloads,
         "sandbox": confinement,
+        "relay": {"command": bridge.command, "env": {**bridge.env, **way_in}},
+        "held": {"env": checked.tools.kept_of(call.caller.env), "secrets": own_secrets},
+        "restricted": restricted,
         "prompt": prompt.render(envelope),
         "passed": checked.profile.env,
         "copied": copied,
@@ -237,13 +206,15 @@ async def _start_runner(home: Home, launch: Launch) -> None:
 def _record(
     tx: Tx,
     call: Call,
-    profile: catalog.Profile,
+    checked: Plan,
     envelope: TaskEnvelope,
     launch: Launch,
     handle_hash: str,
     parent_id: str | None,
 ) -> None:
-    task, sealed = board.find(tx, envelope.subject.id), envelope.sealed()
+    task, sealed, profile = board.find(tx, envelope.subject.id), envelope.sealed(), checked.profile
+    ids = {"taskId": task.id, "attemptId": envelope.attempt_id, "provider": profile.provider}
+    catalog = checked.tools.catalog(**ids, taskEnvelopeDigest=sealed["digest"], createdAt=envelope.created_at)
     manifest = LaunchManifest(
         attempt_id=envelope.attempt_id,
         task_envelope_digest=sealed["digest"],
@@ -259,6 +230,9 @@ def _record(
         path=launch["env"]["PATH"],
         environment_keys=sorted({*launch["env"], *launch["agentEnv"]}),
         shared_logins=sorted(launch["logins"]),
+        role=profile.role,
+        tool_catalog_digest=catalog["digest"],
+        credential_plan=checked.credential_plan,
         veritas_version=__version__,
     ).sealed()
     who = {"agent": profile.name, "provider": profile.provider}
@@ -272,8 +246,14 @@ def _record(
         **who,
     )
     tx.run(insert(tables.launches), attempt_id=envelope.attempt_id, envelope=sealed, manifest=manifest)
+    frozen = {"catalog": catalog, "definitions": checked.tools.definitions, "health": {}}
+    tx.run(insert(tables.catalogs), attempt_id=envelope.attempt_id, **frozen)
     digests = {"taskEnvelopeDigest": sealed["digest"], "launchManifestDigest": manifest["digest"]}
     journal.record_in_run(tx, envelope.attempt_id, "run.started", {**who, **digests})
+    for entry in catalog["entries"]:
+        if "error" in entry:
+            told = {"serverId": entry["serverId"], "error": entry["error"]}
+            journal.record_in_run(tx, envelope.attempt_id, "tool_server.degraded", told)
     board.change(
         tx,
         task,

@@ -20,7 +20,9 @@ def render(envelope: TaskEnvelope) -> str:
         f"- Treat the git directory and `.git` as read-only: do not commit, stash, switch branches or push. "
         f"{_COMMIT_RULES[envelope.commit_policy]}\n"
         "- A person may be asked to approve what you do. If they reject something, do not try to get round it.\n"
-        "- Nobody can answer questions. Finish with a short summary of what you changed, or of what stopped you.",
+        "- Nobody is watching. If you cannot go on without an answer, use the veritas-run tool ask_person, and if "
+        "you cannot finish, report_blocker.\n"
+        "- Finish with a short summary of what you changed, or of what stopped you.",
     ]
     if workspace.conflicts:
         sections += [

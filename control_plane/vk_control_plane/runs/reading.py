@@ -18,7 +18,7 @@ from vk_control_plane.store import journal
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import approvals, events, launches
 from vk_schemas import Refusal, limits
-from vk_schemas.values import Json, digest, fingerprint, present
+from vk_schemas.values import Json, digest, present
 
 _PENDING = select(approvals).where(approvals.c.attempt_id == bindparam("attempt"), broker.pending).order_by("number")
 _EVENTS = (
@@ -103,7 +103,7 @@ def _whole(event: Json, row: AnyRow, attempt: AnyRow) -> Json:
     size = len(row.payload.encode())
     return {
         "schemaVersion": "run-event/v1",
-        "eventId": f"runevt_{fingerprint([attempt.id, row.sequence])[:18]}",
+        "eventId": journal.event_id(attempt.id, row.sequence),
         "taskId": attempt.task_id,
         "runId": attempt.id,
         "attemptId": attempt.id,

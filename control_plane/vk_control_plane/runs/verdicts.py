@@ -30,13 +30,17 @@ def lost(reason: str) -> Outcome:
     return {"status": "failed", "reason": reason, "summary": "", "gaveUp": False, "snapshot": None, "verification": []}
 
 
-def judge(outcome: Outcome, work: Work, policy: CommitPolicy, *, stop_requested: bool) -> tuple[Ending, str | None]:
-    """The status and its reason. The first rule that applies decides."""
+def judge(
+    outcome: Outcome, work: Work, policy: CommitPolicy, *, stop_requested: bool, fault: str | None
+) -> tuple[Ending, str | None]:
+    """The status and its reason. The first rule that applies decides. `fault` was found while it ran."""
     gave_up = "The agent stopped at a rejected request" if outcome["gaveUp"] else None
     if work.problem:
         return "failed", " ".join(filter(None, [outcome["reason"], work.problem]))
     if stop_requested and outcome["status"] != "complete":
         return "interrupted", "Stopped on request."
+    if fault:
+        return "failed", "\n".join(filter(None, [fault, outcome["reason"] if outcome["status"] == "failed" else None]))
     if outcome["status"] != "complete":
         return outcome["status"], outcome["reason"]
     if work.submodule_edits:

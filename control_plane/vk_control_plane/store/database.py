@@ -121,6 +121,10 @@ class Store:
             with anyio.CancelScope(deadline=deadline):
                 await changed.wait()
 
+    def wake(self, topic: str) -> None:
+        if changed := self._watched.pop(topic, None):
+            changed.set()
+
     def _submit(self, queue: SimpleQueue[_Job | None], work: Callable[[Tx], T], actor: str) -> asyncio.Future[T]:
         queue.put(job := _Job(work, actor, self._loop.create_future()))
         return job.done
@@ -182,8 +186,7 @@ class Store:
     def _finish(self, jobs: Iterable[_Job]) -> None:
         for job in jobs:
             for topic in job.topics:
-                if changed := self._watched.pop(topic, None):
-                    changed.set()
+                self.wake(topic)
             if job.done.cancelled():
                 continue
             if job.error:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, insert, update
+from sqlalchemy import bindparam, insert, select, update
 
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import attempts, events
-from vk_schemas.values import Json, compact, now
+from vk_schemas.values import Json, compact, fingerprint, now
 
 _INSERT = insert(events).inline()
 _TAKE_SEQUENCES = (
@@ -38,7 +38,8 @@ def record_in_run(tx: Tx, attempt_id: str, kind: str, payload: Json) -> None:
     tx.topics.add(state_of(attempt_id))
 
 
-def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> None:
+def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> int:
+    """Returns the last one's sequence."""
     task_id, last = tx.one(_TAKE_SEQUENCES, attempt=attempt_id, count=len(records))
     shared = {"actor": tx.actor, "task_id": task_id, "attempt_id": attempt_id}
     rows = [
@@ -54,3 +55,13 @@ def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> None:
     ]
     tx.run_many(_INSERT, rows)
     tx.topics.add(output_of(attempt_id))
+    return int(last)
+
+
+def event_id(attempt_id: str, sequence: int) -> str:
+    return f"runevt_{fingerprint([attempt_id, sequence])[:18]}"
+
+
+def has_happened(tx: Tx, attempt_id: str, kind: str) -> bool:
+    found = select(events.c.sequence).where(events.c.attempt_id == attempt_id, events.c.kind == kind).limit(1)
+    return tx.first(found) is not None

@@ -224,9 +224,10 @@ catalogs = Table(
     Column("attempt_id", ForeignKey("attempts.id"), primary_key=True),
     Column("catalog", Document, nullable=False),
     Column("definitions", Document, nullable=False),  # of its servers, as they were at the launch
+    Column("health", Document, nullable=False),  # the state of each server's circuit
 )
 
-# Calls that must not run twice. One that joined another has only `joins`; the other's row tells its fate.
+# Calls that a caller may come back for. One that joined another has only `joins`; the other's row tells its fate.
 calls = Table(
     "calls",
     metadata,

@@ -103,6 +103,14 @@ class Git:
         return await git("commit-tree", *flags, tree, stdin=message.encode() + b"\n")
 
 
+def pinned_environment(git_dir: str, work_tree: str) -> dict[str, str]:
+    """For another program that may run git on an agent's files: it too is told the git directory, and runs no hook."""
+    env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": work_tree, "GIT_CONFIG_COUNT": str(len(_SAFE))}
+    for number, (key, _, value) in enumerate(setting.partition("=") for setting in _SAFE):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env
+
+
 def nul_joined(names: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(name) + b"\0" for name in names)
 

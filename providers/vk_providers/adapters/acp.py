@@ -1,12 +1,17 @@
 """Any agent that speaks the Agent Client Protocol, version 1, on stdio."""
 
+import re
 import shlex
 from collections import Counter
+from pathlib import Path
 
 from vk_providers.adapters.base import AgentFailed, Host
 from vk_providers.adapters.jsonrpc import JsonRpcAdapter
+from vk_providers.bridging import BRIDGE, SOCKET_VARIABLE
+from vk_providers.home import HANDLE_VARIABLE
+from vk_providers.http_bridge import HttpBridge
 from vk_schemas import __version__
-from vk_schemas.runner import Action, ActionKind, Launch
+from vk_schemas.runner import Action, ActionKind, Decision, Launch
 from vk_schemas.values import Json, compact, present
 
 _KINDS: dict[str, ActionKind] = {
@@ -23,6 +28,13 @@ _CHUNKS = {"agent_message_chunk": "message.delta", "agent_thought_chunk": "reaso
 _ROUTINE = {"available_commands_update", "config_option_update", "current_mode_update", "session_info_update"}
 # Never `allow_always`: the agent would stop asking, and nothing that followed would meet the policy.
 _OPTIONS = {"approved": ("allow_once",), "rejected": ("reject_once", "reject_always"), "cancelled": ()}
+# How agents title a call to one of the bridge's tools.
+_BRIDGED = re.compile(r"(mcp_+)?veritas[-_]run[-_/]+[\w-]+|[\w-]+ \(veritas-run MCP Server\)")
+
+
+def _is_bridged(call: Json) -> bool:
+    """The bridge judges such a call, exactly, so the agent's own request about it needs no second look."""
+    return call.get("kind", "other") == "other" and bool(_BRIDGED.fullmatch(str(call.get("title"))))
 
 
 class Acp(JsonRpcAdapter):
@@ -45,7 +57,9 @@ class Acp(JsonRpcAdapter):
         agent = await self.request("initialize", {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": us})
         if agent.get("protocolVersion") != 1:
             raise AgentFailed(f"The agent speaks ACP version {agent.get('protocolVersion')}; Veritas speaks version 1.")
-        session = await self.request("session/new", {"cwd": str(self.host.worktree), "mcpServers": []})
+        session = await self.request(
+            "session/new", {"cwd": str(self.host.worktree), "mcpServers": [self._bridge(agent)]}
+        )
         self._session_id = session["sessionId"]
         if model := self.launch["model"]:
             option = next((o["id"] for o in session.get("configOptions") or [] if o.get("category") == "model"), None)
@@ -54,6 +68,17 @@ class Acp(JsonRpcAdapter):
             choice = {"sessionId": self._session_id, "configId": option, "value": model}
             await self.request("session/set_config_option", choice)
         self.host.emit("conversation.started", present(sessionId=self._session_id, model=model))
+
+    def _bridge(self, agent: Json) -> Json:
+        """HTTP if it says that it can: some that should also take stdio drop such a server without a word."""
+        (program, *args), env = self.launch["relay"]["command"], self.launch["relay"]["env"]
+        match agent:
+            case {"agentCapabilities": {"mcpCapabilities": {"http": True}}}:
+                url = HttpBridge(Path(env[SOCKET_VARIABLE]), env[HANDLE_VARIABLE]).url
+                headers = [{"name": "Authorization", "value": f"Bearer {env[HANDLE_VARIABLE]}"}]
+                return {"type": "http", "name": BRIDGE, "url": url, "headers": headers}
+        variables = [{"name": name, "value": value} for name, value in env.items()]
+        return {"name": BRIDGE, "command": program, "args": args, "env": variables}
 
     async def turn(self, prompt: str) -> None:
         content = [{"type": "text", "text": prompt}]
@@ -94,7 +119,9 @@ class Acp(JsonRpcAdapter):
         options = {option["kind"]: option["optionId"] for option in params["options"]}
         call = self._merge(params["toolCall"])
         self._announce(call)
-        decision = await self.host.permit(self._action(call))
+        decision: Decision = (
+            {"outcome": "approved"} if _is_bridged(call) else await self.host.permit(self._action(call))
+        )
         for kind in _OPTIONS[decision["outcome"]]:
             if kind in options:
                 meta = {"_meta": {"veritas/note": decision["note"]}} if "note" in decision else {}
@@ -114,7 +141,7 @@ class Acp(JsonRpcAdapter):
     def _announce(self, call: Json) -> None:
         if call["toolCallId"] not in self._announced:
             self._announced.add(call["toolCallId"])
-            self.host.emit("tool.started", {"toolCallId": call["toolCallId"], **self._action(call)})
+            self.started(call["toolCallId"], self._action(call), bridged=_is_bridged(call))
 
     def _tool_call(self, update: Json) -> None:
         call = self._merge(update)

@@ -147,6 +147,10 @@ class Adapter(ABC):
         ]
         return list(dict.fromkeys(map(os.path.realpath, readings)))
 
+    def started(self, call_id: str, action: Action, *, bridged: bool) -> None:
+        """A call through the bridge is marked, since the daemon records it too."""
+        self.host.emit("tool.started", present(toolCallId=call_id, **action, bridged=bridged or None))
+
     def report_usage(self, tokens_in: int, tokens_out: int, cached: int = 0, cost: float | None = None) -> None:
         """The run's totals so far. `tokens_in` includes `cached`."""
         usage = present(inputTokens=tokens_in, outputTokens=tokens_out, cachedInputTokens=cached, costUsd=cost)

@@ -5,6 +5,8 @@ from collections import Counter
 from functools import partial
 
 from vk_providers.adapters.base import Adapter, AgentFailed, Host, rejection_message
+from vk_providers.bridging import BRIDGE
+from vk_providers.home import HANDLE_VARIABLE
 from vk_schemas.lines import Oversized
 from vk_schemas.runner import Action, ActionKind, Decision, Launch
 from vk_schemas.values import Json, compact
@@ -42,7 +44,13 @@ class ClaudeCode(Adapter):
 
     def command(self) -> list[str]:
         model = self.launch["model"]
-        return [*self.launch["command"], *_FLAGS, *([f"--model={model}"] if model else [])]
+        (program, *args), env = self.launch["relay"]["command"], self.launch["relay"]["env"]
+        # It passes its own environment on, which keeps the handle out of these arguments.
+        relay = {"command": program, "args": args, "env": {k: v for k, v in env.items() if k != HANDLE_VARIABLE}}
+        flags = [f"--mcp-config={compact({'mcpServers': {BRIDGE: relay}})}", f"--allowedTools=mcp__{BRIDGE}"]
+        if watched := [tool for tool, (kind, _) in _TOOLS.items() if kind in self.launch["restricted"]]:
+            flags.append(f"--settings={compact({'permissions': {'ask': watched}})}")
+        return [*self.launch["command"], *_FLAGS, *flags, *([f"--model={model}"] if model else [])]
 
     async def open(self) -> None:
         """It needs no handshake."""
@@ -132,7 +140,7 @@ class ClaudeCode(Adapter):
             case {"type": "text", "text": str(text)} if speak:
                 self.host.stream("message.delta", text)
             case {"type": "tool_use", "id": call_id, "name": name, "input": arguments}:
-                self.host.emit("tool.started", {"toolCallId": call_id, **self._action(name, arguments)})
+                self.started(call_id, self._action(name, arguments), bridged=name.startswith(f"mcp__{BRIDGE}__"))
             case {"type": "tool_result", "tool_use_id": call_id}:
                 output = block.get("content", "")
                 if isinstance(output, list):

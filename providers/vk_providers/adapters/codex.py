@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vk_providers.adapters.base import AgentFailed, Host, rejection_message
 from vk_providers.adapters.jsonrpc import JsonRpcAdapter
+from vk_providers.bridging import BRIDGE
 from vk_schemas import __version__
 from vk_schemas.runner import Action, Launch
 from vk_schemas.values import Json, compact, present
@@ -15,6 +16,8 @@ _SWITCHED_OFF = (
     *("features.apps", "features.hooks", "features.plugins"),
     "features.shell_snapshot",  # the snapshot would hand the model's key to every command
 )
+# The bridge does the asking, and a call may wait there all weekend.
+_BRIDGE_SETTINGS = {"required": True, "default_tools_approval_mode": "approve", "tool_timeout_sec": 7 * 24 * 3600}
 _DELTAS = {
     "item/agentMessage/delta": "message.delta",
     "item/reasoning/summaryTextDelta": "reasoning.delta",
@@ -47,7 +50,10 @@ class CodexAppServer(JsonRpcAdapter):
         return [*command, *subcommand, *(word for override in overrides for word in ("-c", override))]
 
     def _config(self) -> Json:
+        program, *args = self.launch["relay"]["command"]
+        relay = {"command": program, "args": args, "env": self.launch["relay"]["env"], **_BRIDGE_SETTINGS}
         config = {**self.launch["settings"], "shell_environment_policy.exclude": list(self.launch["agentEnv"])}
+        config[f"mcp_servers.{BRIDGE}"] = relay
         if "model_provider" in config or any(word.startswith("model_provider=") for word in self.launch["command"]):
             return config
         url = self.env.get("OPENAI_BASE_URL") or config.get("openai_base_url")
@@ -61,10 +67,8 @@ class CodexAppServer(JsonRpcAdapter):
     async def open(self) -> None:
         await self.request("initialize", {"clientInfo": {"name": "veritas", "version": __version__}})
         await self.notify("initialized", {})
-        options = {"cwd": str(self.host.worktree), "sandbox": "workspace-write", "approvalPolicy": "on-request"}
-        if (outer := self.launch["sandbox"]) and not outer["nests"]:
-            # Its own sandbox cannot start inside this one, so it asks about each command and edit instead.
-            options |= {"sandbox": "danger-full-access", "approvalPolicy": "untrusted"}
+        asks = "untrusted" if self.launch["restricted"] else "on-request"
+        options = {"cwd": str(self.host.worktree), "sandbox": "workspace-write", "approvalPolicy": asks}
         started = await self.request(
             "thread/start", present(**options, model=self.launch["model"], config=self._config())
         )
@@ -93,7 +97,7 @@ class CodexAppServer(JsonRpcAdapter):
                     self.host.stream("message.delta", text)
             case "item/started", {"item": item} if item["type"] not in _NOT_TOOLS:
                 self._items[item["id"]] = item
-                self.host.emit("tool.started", {"toolCallId": item["id"], **self._action(item)})
+                self.started(item["id"], self._action(item), bridged=item.get("server") == BRIDGE)
             case "item/completed", {"item": item} if self._items.pop(item["id"], None):
                 status = "completed" if item.get("status", "completed") == "completed" else "failed"
                 output = item.get("aggregatedOutput") or item.get("result") or item.get("error") or ""

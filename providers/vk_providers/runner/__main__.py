@@ -20,7 +20,7 @@ _ORPHAN_SECONDS = 60
 
 async def serve(home: Home, launch: Launch, listening: int) -> None:
     files = home.run(launch["attemptId"])
-    link = Link(home, launch["attemptId"])
+    link = Link(home, launch["attemptId"], launch["held"])
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(link.serve, await SocketListener.from_socket(listening))
         # A daemon attaches only to an attempt that it has recorded, so no agent ever runs off the record.

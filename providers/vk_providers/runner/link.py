@@ -14,7 +14,7 @@ from vk_providers.reaping import adopt_orphans
 from vk_providers.streams import Sender, line_batches
 from vk_schemas import Refusal
 from vk_schemas.lines import encode
-from vk_schemas.runner import PROTOCOL, Question, Report
+from vk_schemas.runner import PROTOCOL, Held, Question, Report
 
 _PATIENCE_SECONDS = 2, 60  # before starting a crashed daemon: at first, and at most
 
@@ -27,7 +27,8 @@ class _Open:
 
 
 class Link:
-    def __init__(self, home: Home, attempt_id: str) -> None:
+    def __init__(self, home: Home, attempt_id: str, held: Held) -> None:
+        self._held = held
         self._home = home
         self._attempt_id = attempt_id
         self._open: dict[str, _Open] = {}
@@ -86,20 +87,22 @@ class Link:
 
     async def _report(self, sender: Sender) -> None:
         sent: set[str] = set()
+        first = {"held": self._held}
         while True:
             self._news = anyio.Event()
             unsent = [waiting.question for key, waiting in self._open.items() if key not in sent]
             sent = set(self._open)
             report = Report(protocol=PROTOCOL, attemptId=self._attempt_id, open=list(sent), questions=unsent)
-            await sender.send(encode(report))
+            await sender.send(encode({**report, **first}))
+            first = {}
             await self._news.wait()
 
     async def _revive_daemon(self) -> None:
-        """With no client around to restart a crashed daemon, an agent would wait all night for an answer."""
+        """With no client around to restart a crashed daemon, an agent would wait all night for an answer or a tool."""
         patience, longest = _PATIENCE_SECONDS
         while True:
             await anyio.sleep(patience)
-            if self._connection or (self.attached.is_set() and not self._open):
+            if self._connection:
                 patience = _PATIENCE_SECONDS[0]
                 self._stranded = anyio.Event()
                 await self._stranded.wait()

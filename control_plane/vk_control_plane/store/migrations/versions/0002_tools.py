@@ -56,6 +56,7 @@ def upgrade() -> None:
         sa.Column("attempt_id", sa.Text(), nullable=False),
         sa.Column("catalog", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("definitions", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("health", sa.JSON(none_as_null=True), nullable=False),
         sa.ForeignKeyConstraint(
             ["attempt_id"],
             ["attempts.id"],
@@ -125,3 +126,6 @@ def upgrade() -> None:
     op.create_index("leases_by_attempt", "leases", ["attempt_id", "credential_id"], unique=False)
     op.add_column("approvals", sa.Column("expires", sa.Text(), nullable=True))
     op.add_column("approvals", sa.Column("answer", sa.JSON(none_as_null=True), nullable=True))
+    catalog = '{"schemaVersion":"run-tool-catalog/v1","entries":[],"rules":[]}'
+    earlier_runs = sa.text("INSERT INTO catalogs SELECT id, :catalog, '{}', '{}' FROM attempts")
+    op.execute(earlier_runs.bindparams(catalog=catalog))

@@ -1,0 +1,50 @@
+"""Files that may hold secrets. No error quotes their content."""
+
+import json
+import tomllib
+from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+from vk_schemas import Refusal
+from vk_schemas.limits import CONFIG_FILE_BYTES
+from vk_schemas.values import Json
+
+
+def read_text(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise Refusal(f"{path} is not a file.")
+        if path.stat().st_size > CONFIG_FILE_BYTES:
+            raise Refusal(f"{path} is over {CONFIG_FILE_BYTES} bytes.")
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise Refusal(f"{path} could not be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def read_document(path: Path) -> Json:
+    """TOML if its name says so, and otherwise JSON."""
+    kind, load = ("TOML", tomllib.loads) if path.suffix.lower() == ".toml" else ("JSON", json.loads)
+    try:
+        document = load(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"{path} is not valid {kind}: {error}.") from None
+    if not isinstance(document, dict):
+        raise Refusal(f"{path} must hold a JSON object.")
+    return document
+
+
+def text_at(path: Path, key: Sequence[str | int]) -> str:
+    try:
+        found: object = reduce(getitem, key, read_document(path))  # type: ignore[arg-type]
+    except (LookupError, TypeError):
+        found = None
+    if not isinstance(found, str):
+        raise Refusal(f"{path} has no text at {'.'.join(map(str, key))}. Define the credential again.")
+    return found

@@ -1,0 +1,65 @@
+"""A run's writes, in order. Those that no caller must wait for are gathered, and go with the next that one must."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio
+
+from vk_control_plane.store import journal
+from vk_control_plane.store.database import Store, Tx
+from vk_schemas import Refusal
+from vk_schemas.values import Json, now
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 0.02
+
+
+class Ledger:
+    def __init__(self, store: Store, attempt_id: str) -> None:
+        self._store = store
+        self._attempt_id = attempt_id
+        self._events: list[Json] = []
+        self._due = anyio.Event()
+
+    def note(self, kind: str, payload: Json) -> None:
+        self._events.append(_event(kind, payload))
+        self._due.set()
+
+    async def write(self, work: Callable[[Tx], T], event: tuple[str, Json] | None = None) -> T:
+        """`event` is recorded only if the work succeeds."""
+        events, self._events = self._events, []
+
+        def everything(tx: Tx) -> T:
+            if batch := [*events, _event(*event)] if event else events:
+                journal.append_to_run(tx, self._attempt_id, batch)
+            return work(tx)
+
+        try:
+            return await self._store.write(everything, "run")
+        except Exception:  # they were undone with it
+            self._events[:0] = events
+            self._due.set()
+            raise
+
+    async def flush(self) -> None:
+        if self._events:
+            await self.write(lambda tx: None)
+
+    async def keep_flushing(self) -> None:
+        while True:
+            await self._due.wait()
+            await anyio.sleep(_GATHER_SECONDS)
+            self._due = anyio.Event()
+            try:
+                await self.flush()
+            except Refusal:
+                log.exception("a run's tool calls could not be journalled yet")
+                await anyio.sleep(5)
+
+
+def _event(kind: str, payload: Json) -> Json:
+    return {"at": now(), "kind": kind, "payload": payload}

@@ -1,0 +1,1 @@
+"""Whether an action goes ahead, waits for a person, or is refused."""

@@ -1,0 +1,109 @@
+"""Whether a rule applies to an action. Pure.
+
+In doubt, a rule that restricts applies and a rule that allows does not.
+"""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from typing import get_args
+
+from vk_schemas.runner import Action, ActionKind
+from vk_schemas.tools import Rule
+from vk_schemas.values import compact
+
+_SHELL_SYNTAX = re.compile(r"[;&|<>`$()\n\r]")
+_CLIMBING = re.compile(r"(?:^|[/\\\s=])\.\.(?:$|[/\\\s])|%2e", re.IGNORECASE)
+_WRAPPED = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z|da)?sh -l?c ")
+
+
+def concerns(rule: Rule, *, agent: str | None, project: str | None, role: str | None) -> bool:
+    """Whether it belongs in this run's policy."""
+    scopes = ((rule.agent, agent), (rule.project, project), (rule.role, role))
+    return all(glob is None or (name is not None and fnmatchcase(name, glob)) for glob, name in scopes)
+
+
+def bare(kind: ActionKind) -> Action:
+    return Action(kind=kind, tool=kind, summary="", paths=[], input={})
+
+
+def names(rule: Rule, action: Action) -> bool:
+    """Whether it is about this tool, whatever the arguments."""
+    if rule.read_only not in (None, action.get("readOnly")):
+        return False
+    if action["kind"] == "catalog":
+        meant_for_agent = rule.decision == "allow" and rule.tool in get_args(ActionKind)
+        return not meant_for_agent and selects(rule.tool, *action["tool"].split("/", 1))
+    also = ["shell"] if action["kind"] == "verify" and rule.decision != "allow" else []
+    return any(fnmatchcase(name, rule.tool) for name in (action["kind"], action["tool"], *also))
+
+
+def selects(glob: str, server_id: str, tool: str) -> bool:
+    """A glob is for the tool's own name, unless it has SERVER/ or SERVER__ in front."""
+    prefixed = [f"{server_id}{joint}{tool}" for joint in ("/", "__") if joint in glob]
+    return any(fnmatchcase(name, glob) for name in (tool, *prefixed))
+
+
+def applies(rule: Rule, action: Action, worktree: PurePosixPath) -> bool:
+    if not names(rule, action):
+        return False
+    is_command = action["kind"] in ("shell", "verify")
+    for name, glob in rule.arguments.items():
+        values = _values(action, name, worktree, glob)
+        if rule.decision == "allow":
+            holds = bool(values) and all(_surely(value, glob, is_command=is_command) for value in values)
+        else:
+            holds = any(_possibly(value, glob, is_command=is_command) for value in values)
+        if not holds:
+            return False
+    return True
+
+
+def _values(action: Action, name: str, worktree: PurePosixPath, glob: str) -> list[str]:
+    """`command`, `path` and `url` mean the same for every agent, whatever it calls them."""
+    match action["kind"], name:
+        case "shell" | "verify", "command":
+            return [_unwrapped(action["summary"])]
+        case "read" | "edit", "path":
+            prefix = "" if glob.startswith("/") else f"{worktree}/"
+            return [path.removeprefix(prefix) for path in action["paths"]]
+        case "network", "url":
+            return [action["summary"]]
+    return list(_leaves(action["input"], name.split(".")))
+
+
+def _leaves(value: object, path: list[str]) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, path)
+    elif not path:
+        yield value if isinstance(value, str) else compact(value)
+    elif isinstance(value, dict) and path[0] in value:
+        yield from _leaves(value[path[0]], path[1:])
+
+
+def _unwrapped(command: str) -> str:
+    """Codex shows each command inside `bash -lc`."""
+    if wrapper := _WRAPPED.match(command):
+        with suppress(ValueError):
+            [line] = shlex.split(rest := command[wrapper.end() :])
+            if not _SHELL_SYNTAX.search(rest) or rest == shlex.quote(line):
+                return line
+    return command
+
+
+def _surely(value: str, glob: str, *, is_command: bool) -> bool:
+    """A wildcard never stands for `..`, or for a second command."""
+    escapes = _CLIMBING.search(value) or (is_command and _SHELL_SYNTAX.search(value))
+    return value == glob or (not escapes and fnmatchcase(value, glob))
+
+
+def _possibly(value: str, glob: str, *, is_command: bool) -> bool:
+    readings = [value, re.sub("^//", "/", posixpath.normpath(value)), " ".join(value.split())]
+    if is_command:
+        readings += [" ".join(part.split()) for part in _SHELL_SYNTAX.split(value)]
+    return any(fnmatchcase(reading.casefold(), glob.casefold()) for reading in readings)

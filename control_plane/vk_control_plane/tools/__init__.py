@@ -1,0 +1,1 @@
+"""Tool servers: their definitions, what they offer, and the catalog that a run is given."""

@@ -1,0 +1,1 @@
+"""An MCP client for tool servers that leaves their results unparsed."""
