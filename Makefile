@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 opencode-ai@1.19.5
+SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 
 .PHONY: demo test lint bench agents constraints
 
@@ -16,12 +17,14 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed-dev
+bench: .venv/.installed-dev agents
 	$(BIN)/python -m benchmarks
 
-# The real agents that the tests drive. Needs npm.
+# The real agents and tool servers that the tests drive, and the benchmark's peer. Needs npm.
 agents:
-	npm install --prefix .agents --ignore-scripts --no-package-lock --no-audit --no-fund $(AGENTS)
+	npm install --prefix .agents --ignore-scripts --no-package-lock --no-audit --no-fund $(AGENTS) $(SERVERS)
+	$(PYTHON) -m venv .agents/python
+	.agents/python/bin/pip install --quiet mcp-server-git==2026.10.19 fastmcp==4.2.12
 
 constraints: .venv/.installed-dev
 	$(BIN)/pip freeze --exclude-editable > constraints.txt

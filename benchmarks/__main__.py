@@ -1,4 +1,4 @@
-"""python -m benchmarks [board] [starting] [running]"""
+"""python -m benchmarks [board] [starting] [running] [tools]"""
 
 import os
 import platform
@@ -6,11 +6,11 @@ import sys
 import tempfile
 from contextlib import closing
 
-from benchmarks import board, running, starting
+from benchmarks import board, running, starting, tools
 from benchmarks.measuring import Floor
 from tests.support.world import World
 
-SUITES = {"board": board, "starting": starting, "running": running}
+SUITES = {"board": board, "starting": starting, "running": running, "tools": tools}
 
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n")
 print("| Work | Measured | Result | Target | |\n|---|---|---|---|---|")

@@ -96,10 +96,8 @@ def write_file(agent, name, text):
     }[agent]
 
 
-def run_command(agent, line, backend="bubblewrap"):
-    """Codex asks to leave its own sandbox. Under Landlock it has none, and asks about every command."""
+def run_command(agent, line):
     escalated = {"sandbox_permissions": "require_escalated", "justification": "It is needed."}
-    escalated = escalated if backend == "bubblewrap" else {}
     return {
         "claude-code": {"call": "Bash", "args": {"command": line}},
         "codex": {"call": "exec_command", "args": {"cmd": line, **escalated}},
@@ -127,8 +125,8 @@ def test_from_a_task_to_a_merged_change(world, model, agent, backend):
     world.repo.commit({"AGENTS.md": "House rule: prefer tabs.\n"})
     model.turns += [
         {"say": "Starting.", **write_file(agent, "fix.txt", "fixed")},
-        run_command(agent, "touch approved.txt", backend),
-        run_command(agent, "touch rejected.txt", backend),
+        run_command(agent, "touch approved.txt"),
+        run_command(agent, "touch rejected.txt"),
         {"say": "All done."},
     ]
     assistant = world.connect(capabilities={"elicitation": {}})
@@ -258,26 +256,9 @@ def test_codex_uses_its_own_login_file(world, model):
 def test_codex_keeps_its_key_from_the_commands_it_runs(world, model, backend):
     install(world, "codex", model)
     model.turns += [{"call": "exec_command", "args": {"cmd": "env > env.txt"}}, {"say": "Done."}]
-    task = start(world, "codex")
-    if backend == "landlock":
-        world.vk("approvals", "approve", world.pending(task)["id"])
-    assert world.settle(task)["status"] == "complete"
+    assert world.settle(task := start(world, "codex"))["status"] == "complete"
     assert "PATH=" in world.worktree(task).read("env.txt")
     assert KEY not in world.worktree(task).read("env.txt")
-
-
-def test_codex_without_its_own_sandbox_asks_about_what_that_would_have_stopped(world, model):
-    install(world, "codex", model)
-    world.vk("config", "set", "sandbox.backend", "landlock")
-    line = f"git ls-remote {model.url}/repository"
-    model.turns += [write_file("codex", "../home/outside.txt", "x"), run_command("codex", line, "landlock")]
-    model.turns.append({"say": "Done."})
-    task = start(world, "codex")
-    for action in ("outside.txt", line):
-        assert action in (approval := world.pending(task))["action"]
-        world.vk("approvals", "reject", approval["id"])
-    assert world.settle(task)["ended"]
-    assert not (world.state / "work" / task / "home/outside.txt").exists()
 
 
 def test_a_profile_chooses_the_model(world, model, agent):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 ids = itertools.count()
 prompts = []
+servers = []  # as the client offered them
 
 
 def send(**message):
@@ -48,6 +49,15 @@ def ask(command=None, **call):
     return outcome.get("optionId", outcome["outcome"]).removeprefix("id-")
 
 
+def tool(name, **arguments):
+    """Call a tool through veritas-run on stdio, and return the text of its result."""
+    [server] = servers
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+    env = {item["name"]: item["value"] for item in server["env"]}
+    said = subprocess.check_output([server["command"], *server["args"]], env=env, input=json.dumps(request).encode())
+    return json.loads(said)["result"]["content"][0]["text"]
+
+
 def write(name, text="x\n"):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text)
@@ -68,11 +78,13 @@ def hang():
 
 
 def main():
+    capabilities = {"mcpCapabilities": {"http": "--http" in sys.argv}}
     for message in map(json.loads, sys.stdin):
         match message.get("method"):
             case "initialize":
-                send(id=message["id"], result={"protocolVersion": 1})
+                send(id=message["id"], result={"protocolVersion": 1, "agentCapabilities": capabilities})
             case "session/new":
+                servers.extend(message["params"]["mcpServers"])
                 send(id=message["id"], result={"sessionId": "s"})
             case "session/prompt":
                 prompts.append(message["params"]["prompt"][0]["text"])

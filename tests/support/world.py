@@ -225,10 +225,10 @@ class Gate:
     """A scripted agent waits at `gate(PATH)` until the test opens it."""
 
     def __init__(self, path):
-        self._path = path
+        self.path = str(path)
 
     def __str__(self):
-        return f"gate({str(self._path)!r})"
+        return f"gate({self.path!r})"
 
     def open(self):
-        self._path.write_bytes(b"")
+        Path(self.path).write_bytes(b"")
