@@ -8,7 +8,7 @@ INTRODUCTION = """\
 # Operations
 
 Written from the registry by `tests/test_docs.py`. `vk call NAME JSON` runs any operation as the operator.
-`vk mcp` offers `core` and `board` as tools; `--toolsets A,B` or `--toolsets all` chooses others. `admin` is never
+`vk mcp` offers `core`, `board` and `tools`; `--toolsets A,B` or `--toolsets all` chooses others. `admin` is never
 offered over MCP. The role is the lowest that may call the operation, and `*` marks a required argument.
 """
 
@@ -21,7 +21,9 @@ def argument(name, shape, required):
 
 def test_the_reference_page_is_current(world):
     lines, operations = [INTRODUCTION], world.vk_json("call", "--list")
-    for toolset in dict.fromkeys(["core", "board", "runs", *(operation["toolset"] for operation in operations)]):
+    for toolset in dict.fromkeys(
+        ["core", "board", "tools", "runs", *(operation["toolset"] for operation in operations)]
+    ):
         lines += [f"## {toolset}\n", "| Operation | Role | What it does | Arguments |", "|---|---|---|---|"]
         for operation in (operation for operation in operations if operation["toolset"] == toolset):
             schema = operation["inputSchema"]

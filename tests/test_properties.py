@@ -1,14 +1,21 @@
 """The pure parts, over generated input."""
 
+import base64
+import html
+import json
+import re
 import unicodedata
 from itertools import pairwise
 from pathlib import PurePosixPath
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vk_control_plane import policy
+from vk_control_plane.credentials.leaks import Secrets
+from vk_control_plane.policy import gate
+from vk_control_plane.tools.catalog import qualified_name
 from vk_providers.redaction import MASK, Redactor, StreamRedactor, may_be_secret, secrets_in
 from vk_schemas.lines import LineBuffer, Oversized
 from vk_schemas.text import visible
@@ -19,7 +26,7 @@ TOKENS = [
     "AKIA" + "C3" * 8,
     "BEGIN RSA PRIVATE KEY-----\n" + "  2\td4d4+/d4\n" * 8,
 ]
-BOUNDS = policy.Bounds(PurePosixPath("/w"), PurePosixPath("/private"), PurePosixPath("/repo/.git"), ["make test"])
+BOUNDS = gate.Bounds([], PurePosixPath("/w"), PurePosixPath("/private"), PurePosixPath("/repo/.git"), ["make test"])
 
 
 def pieces(whole, cuts):
@@ -87,8 +94,7 @@ def test_visible_text_has_nothing_that_a_terminal_acts_on(text):
 def test_the_policy_allows_little_and_no_grant_lifts_a_denial(kind, summary, paths):
     action = {"kind": kind, "tool": "t", "summary": summary, "paths": paths, "input": {}}
     plain, granted = (
-        policy.judge({"action": action, "actionHash": summary}, BOUNDS, granted=granted).decision
-        for granted in (False, True)
+        gate.judge(action, BOUNDS, action_hash=summary, granted=granted).decision for granted in (False, True)
     )
     assert granted == ("deny" if plain == "deny" else "allow")
     assert plain == "deny" or "/private/db" not in paths
@@ -97,3 +103,43 @@ def test_the_policy_allows_little_and_no_grant_lifts_a_denial(kind, summary, pat
     elif plain == "allow":
         assert paths
         assert set(paths) <= {"read": {"/w", "/w/a", "/w/.git", "/w/x/.GIT/y"}, "edit": {"/w", "/w/a"}}[kind]
+
+
+ENCODINGS = [
+    str,
+    quote,
+    quote_plus,
+    html.escape,
+    json.dumps,
+    lambda text: json.dumps(json.dumps(text)).replace("/", "\\/"),
+    lambda text: text.encode().hex(),
+    lambda text: base64.encodebytes(text.encode()).decode(),
+    lambda text: base64.urlsafe_b64encode(text.encode()).decode(),
+]
+PROSE = st.text("ab 1%&\\;", max_size=70)
+
+
+@settings(max_examples=500)
+@given(
+    st.text("xyzXYZ789/+=&<\"'é-", min_size=8, max_size=40),
+    PROSE,
+    PROSE,
+    st.sampled_from(ENCODINGS),
+    st.integers(0, 200),
+)
+def test_a_secret_is_found_in_any_common_encoding_and_the_sieve_never_lets_one_by(secret, before, after, encode, cut):
+    text, secrets = encode(before + secret + after), Secrets([secret])
+    whole = {"content": [{"type": "text", "text": text}]}
+    assert secrets.found_in({"content": [{"type": "text", "text": part} for part in (text[:cut], text[cut:])]})
+    assert secrets.found_in(whole)
+    assert secrets.may_be_in(json.dumps(whole).encode())
+    assert not secrets.found_in(encode(before + after))
+
+
+@given(
+    st.lists(st.tuples(st.text("a_.", min_size=1, max_size=20), st.text("a_.é", min_size=1, max_size=60)), unique=True)
+)
+def test_tool_names_are_portable_and_never_collide(pairs):
+    names = [qualified_name(*pair) for pair in pairs]
+    assert len(set(names)) == len(names)
+    assert all(re.fullmatch(r"[\w-]{1,46}", name, re.ASCII) for name in names)

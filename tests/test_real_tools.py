@@ -1,13 +1,27 @@
 """The real agents call real third-party tool servers through veritas-run, inside the default sandbox."""
 
 import os
+import re
 import shutil
 import subprocess
+from itertools import takewhile
+from pathlib import Path
 
 import pytest
 
 from tests.support.tooling import SECRET, Server, found_in_files
-from tests.test_real_agents import MODULES, agent, loopback_only, model, run_command, sent_to, start, unavailable
+from tests.support.world import VK
+from tests.test_real_agents import (
+    MODULES,
+    agent,
+    install,
+    loopback_only,
+    model,
+    run_command,
+    sent_to,
+    start,
+    unavailable,
+)
 
 __all__ = ["agent", "loopback_only", "model"]  # fixtures
 pytestmark = [pytest.mark.real_agent, pytest.mark.timeout(240)]
@@ -121,3 +135,35 @@ def test_a_rule_reaches_what_the_agent_would_do_without_asking(world, model, age
     assert run["status"] != "waiting", world.events(task)
     assert "Not for the model" not in sent_to(model)
     assert world.events(task, "policy.decided")[0]["payload"]["outcome"] == "rejected"
+
+
+def test_the_walkthrough_in_the_manual(world, model):
+    page = (Path(__file__).parents[1] / "docs/tools.md").read_text()
+    guarding, deciding = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    install(world, "claude-code", model)
+    node = os.path.dirname(shutil.which("node") or unavailable("node is not installed"))
+    world.env["PATH"] = os.pathsep.join([os.path.dirname(VK), node, world.env["PATH"]])
+    (programs := world.user_home / ".local/bin/mcp-server-filesystem").symlink_to(
+        installed(MODULES / ".bin/mcp-server-filesystem")
+    )
+    world.env["PATH"] += f"{os.pathsep}{programs.parent}"
+    notes = world.user_home / "notes"
+    model.turns += [call("write_file", path=f"{notes}/{name}", content=name) for name in ("drafts/note.md", "todo.md")]
+    model.turns.append({"say": "Done."})
+
+    with subprocess.Popen(
+        ["sh", "-ec", guarding],
+        cwd=world.repo.path,
+        env=world.env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as shell:
+        shown = "".join(takewhile(lambda line: not line.startswith("Waiting."), shell.stdout))
+        assert re.search(r"move_file +deny", shown)
+        assert "approval: The tool is not marked read-only." in shown
+        assert [path.name for path in notes.rglob("*.md")] == ["note.md"]
+        assert "todo.md" in world.vk("-ec", deciding.replace("ID", world.only_approval()), program="sh").stdout
+        assert "Run complete" in shell.stdout.read()
+    assert shell.returncode == 0
+    assert (notes / "todo.md").read_text() == "todo.md"

@@ -1,11 +1,12 @@
 import anyio
 import pytest
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, func, insert, select, text
 from sqlalchemy.exc import IntegrityError
 
-from vk_control_plane.store import journal, tables
+from vk_control_plane.store import journal, migrations, tables
 from vk_control_plane.store.database import Store
 from vk_control_plane.store.migrations import migrate
 
@@ -20,6 +21,19 @@ def test_the_migrations_add_up_to_the_schema():
         assert [row for row in migrated.execute(indexes) if row.sql] == [
             row for row in declared.execute(indexes) if row.sql
         ]
+
+
+def test_a_database_of_the_first_schema_opens_whole():
+    with create_engine("sqlite://").connect() as connection:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", migrations.__path__[0])
+        command.upgrade(settings, "0001")
+        run = {"id": "a", "task_id": "t", "agent": "x", "provider": "p", "status": "running", "started": "now"}
+        counters = {"stop_requested": False, "handle_hash": "h", "last_sequence": 3, "spool_offset": 9}
+        connection.execute(insert(tables.attempts), run | counters)
+        migrate(connection)
+        assert (run | counters).items() <= connection.execute(select(tables.attempts)).one()._asdict().items()
+        assert connection.execute(select(tables.catalogs)).one().catalog["entries"] == []
 
 
 def test_a_failed_write_takes_nothing_from_those_committed_with_it(tmp_path):

@@ -13,6 +13,8 @@ from vk_providers.home import Home, write_private
 from vk_schemas import Refusal, __version__, is_newer
 
 _KEPT = ("PATH", "HOME", "USER", "LANG", "TMPDIR", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "PYTHONPATH")
+# Or glibc gives back, and faults in again, every buffer of a long message: most of the time that one takes.
+REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(8 << 20)}
 
 
 def own_environment() -> dict[str, str]:
@@ -49,7 +51,7 @@ def _try_to_start(home: Home, command: list[str]) -> str:
         said = subprocess.run(
             [*command, str(home.root)],
             cwd="/",
-            env=own_environment(),
+            env={**own_environment(), **REUSE_MEMORY},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

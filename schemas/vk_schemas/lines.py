@@ -23,26 +23,27 @@ class Oversized(bytes):
 class LineBuffer:
     def __init__(self, limit: int = MESSAGE_BYTES) -> None:
         self._limit = limit
-        self._partial = bytearray()
-        self._overflowed = False
+        self._pieces: list[bytes] = []
+        self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The non-blank lines that this chunk completes."""
         lines, start = [], 0
         while (end := chunk.find(b"\n", start)) >= 0:  # many times quicker than `split` on a long line
             self._keep(chunk[start:end])
-            if self._overflowed or (self._partial and not self._partial.isspace()):
-                lines.append(Oversized(self._partial) if self._overflowed else bytes(self._partial))
-            self._partial.clear()
-            self._overflowed, start = False, end + 1
+            line = b"".join(self._pieces)
+            if self._size > self._limit or (line and not line.isspace()):
+                lines.append(Oversized(line) if self._size > self._limit else line)
+            self._pieces, self._size, start = [], 0, end + 1
         self._keep(chunk[start:])
         return lines
 
     def _keep(self, piece: bytes) -> None:
-        self._partial += piece
-        if self._overflowed or len(self._partial) > self._limit:
-            self._overflowed = True
-            del self._partial[_ENDS:-_ENDS]
+        if piece:
+            self._pieces.append(piece)
+            self._size += len(piece)
+            if self._size > self._limit and len(whole := b"".join(self._pieces)) > 2 * _ENDS:
+                self._pieces = [whole[:_ENDS], whole[-_ENDS:]]
 
 
 def encode(message: object) -> bytes:

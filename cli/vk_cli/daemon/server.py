@@ -20,7 +20,7 @@ from vk_mcp_server import bridge
 from vk_mcp_server.connection import Connection
 from vk_mcp_server.server import Peer, build_server
 from vk_providers import sockets
-from vk_providers.background import record_daemon, send_output_to
+from vk_providers.background import REUSE_MEMORY, record_daemon, send_output_to
 from vk_providers.home import Home
 from vk_providers.streams import Sender, line_batches
 from vk_schemas import Refusal, __version__, is_newer
@@ -42,7 +42,9 @@ def _bridge() -> Bridge:
     """The relay runs under the agent's HOME, where Python would not find an installation in the user's."""
     packages = (sys.modules[name].__path__[0] for name in ("vk_cli", "vk_providers", "vk_schemas"))
     path = os.pathsep.join(dict.fromkeys(map(os.path.dirname, packages)))
-    return Bridge([sys.executable, "-P", "-S", "-m", "vk_cli.run_relay"], {"PYTHONPATH": path}, bridge.serve)
+    return Bridge(
+        [sys.executable, "-P", "-S", "-m", "vk_cli.run_relay"], {"PYTHONPATH": path, **REUSE_MEMORY}, bridge.serve
+    )
 
 
 async def _serve(home: Home) -> None:
