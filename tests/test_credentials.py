@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.http_server import HttpServer
-from tests.support.tooling import SECRET, SERVER, Run, Server, add_profile, found_in_files
+from tests.support.tooling import SECRET, SERVER, Run, Server, add_profile, described, found_in_files, running
 from tests.support.world import eventually, kill
 
 KEYRING = """
@@ -55,8 +55,8 @@ def test_each_source_reaches_the_server_and_leaves_no_trace_even_after_a_restart
     assert not {"THE_SOURCE", "VK_HOME", "VK_RUN_TOOL_BRIDGE_HANDLE"} & set(seen["env"])
     assert list(seen["readable"].values()) == [source != "file", False]
 
-    eventually(lambda: not any(str(server.directory) in process.cmdline() for process in world.processes()))
-    assert not any(SECRET in str([process.environ(), process.cmdline()]) for process in world.processes())
+    eventually(lambda: not running(world, server.directory))
+    assert SECRET not in str(described(world))
     plan = world.mcp.json("get_run_launch", id=run.task)["runLaunchManifest"]["credentialPlan"]
     assert [(item["id"], item["servers"]) for item in plan["taskCredentials"]] == [("token", ["lab"])]
     run.stop()
@@ -124,7 +124,7 @@ def test_a_kept_session_ends_when_its_lease_expires(world):
     run = Run(world, server)
     agent = run.connect()
     agent.text("lab__look")
-    eventually(lambda: not any(str(server.directory) in process.cmdline() for process in world.processes()))
+    eventually(lambda: not running(world, server.directory))
     assert "used up its lease" in agent.refusal("lab__look")
     assert leases(world, run) == [(1, "expired")]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tooling import SECRET, Server, found_in_files
+from tests.support.tooling import SECRET, Server, described, found_in_files, running
 from tests.support.world import VK
 from tests.test_real_agents import (
     MODULES,
@@ -97,7 +97,7 @@ def test_one_call_allowed_one_approved_one_rejected_and_one_denied(world, model,
     ]
     assert len(world.mcp.json("list_approvals", status="all")) == 2
     assert world.vk("logs", task).stdout.count("git_log") == 1
-    assert not [process for process in world.processes() if str(worktree) in process.cmdline()]
+    assert not running(world, worktree)
 
 
 def test_the_secret_of_a_credential_bound_run_is_nowhere_to_be_found(world, model, agent):
@@ -108,9 +108,9 @@ def test_the_secret_of_a_credential_bound_run_is_nowhere_to_be_found(world, mode
     snoop = "env > seen.txt; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline >> seen.txt; cat seen.txt | wc -c"
     model.turns += [call("lab__whoami"), call("lab__leak", how="plain"), run_command(agent, snoop), {"say": "Done."}]
     world.pending(task := start(world, "mine"))
-    agents = [p for p in world.processes() if p.environ().get("HOME") == str(world.state / "work" / task / "home")]
+    agents = [about for about in described(world) if about[1].get("HOME") == str(world.state / "work" / task / "home")]
     assert agents
-    assert not any(SECRET in str([process.environ(), process.cmdline()]) for process in agents)
+    assert SECRET not in str(agents)
     while (run := world.settle(task))["status"] == "waiting":  # OpenCode also asks about /proc
         world.vk("approvals", "approve", run["pendingApprovals"][0]["id"])
 

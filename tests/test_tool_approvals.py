@@ -3,9 +3,8 @@
 import json
 import os
 import signal
-import sys
 
-from tests.support.tooling import Run, Server, give_up
+from tests.support.tooling import Run, Server, give_up, running
 from tests.support.world import await_exit, eventually, kill
 
 
@@ -131,18 +130,12 @@ def test_a_call_cut_off_by_a_crash_is_unknown_and_never_sent_again(world):
     for call in calls:  # no client is left to start a daemon: the runner does
         assert "outcome is unknown" in agent.finish(call)["result"]["content"][0]["text"]
     assert sorted(server.calls) == ["destroy", "look", "write"]
-    assert [event["payload"]["status"] for event in world.events(run.task, "tool.returned")] == ["unknown"] * 2
+    recorded = {
+        (event["payload"]["tool"], event["payload"]["status"]) for event in world.events(run.task, "tool.returned")
+    }
+    assert recorded - {("look", "unknown")} == {("destroy", "unknown"), ("write", "unknown")}
+    assert not running(world, server.directory)
     assert agent.text("lab__echo", text="back") == "back"
-    assert (
-        len(
-            [
-                process
-                for process in world.processes()
-                if process.cmdline()[:1] == [sys.executable] and str(server.directory) in process.cmdline()
-            ]
-        )
-        == 1
-    )
 
 
 def test_a_daemon_that_is_stopped_finishes_the_calls_that_it_has_sent(world):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.http_server import HttpServer
-from tests.support.tooling import SERVER, Run, Server, add_profile, names
+from tests.support.tooling import SERVER, Run, Server, add_profile, names, running
 from tests.support.world import eventually, kill
 
 
@@ -140,7 +140,7 @@ def test_discovery_runs_in_parallel_and_names_every_failure(world, mcp):
     statuses = {entry["serverId"]: entry["status"] for entry in world.vk_json("tools", "catalog", task)["entries"]}
     assert statuses == {"left": "ready", "right": "ready", "exits": "degraded", "silent": "degraded"}
     assert len(world.events(task, "tool_server.degraded")) == 2
-    assert not [process for process in world.processes() if "silent" in process.cmdline()]
+    assert not running(world, "silent")
 
 
 def test_a_tool_that_has_changed_needs_approval_until_it_is_accepted(world):
@@ -198,12 +198,12 @@ def test_nothing_of_a_server_outlives_its_run(world, backend, daemon_dies):
     run = Run(world, server)
     agent = run.connect()
     assert agent.text("lab__look") == "look done"
-    assert any(process.cmdline() == ["sleep", "1000"] for process in world.processes())
+    assert ["sleep", "1000"] in running(world, "sleep")
     agent.close()
     if daemon_dies:
         kill(world.daemon_pid)
     run.stop()
-    assert not [p for p in world.processes() if "1000" in p.cmdline() or str(server.directory) in p.cmdline()]
+    assert not running(world, "sleep") + running(world, server.directory)
     eventually(lambda: len(world.processes()) == baseline)
 
 

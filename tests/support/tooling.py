@@ -2,7 +2,10 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.support.mcp_client import McpClient
 from tests.support.world import AGENT, eventually
@@ -85,3 +88,16 @@ def give_up(client, number):
 
 def found_in_files(directory, secret):
     return [path for path in directory.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+
+
+def described(world):
+    """Each process's arguments and environment. One may exit while it is being read."""
+    found = []
+    for process in world.processes():
+        with suppress(psutil.Error):
+            found.append((process.cmdline(), process.environ()))
+    return found
+
+
+def running(world, word):
+    return [words for words, _ in described(world) if str(word) in words]
