@@ -248,6 +248,7 @@ def test_import_leaves_inline_secrets_in_their_file_and_hides_it(world, kind):
         ('{"mcpServers": {}}'.encode("utf-16"), "Save it as UTF-8"),
         (b'{"other": 1}', "defines no servers"),
         (b'{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "`args`"),
+        (b'{"mcpServers": {"a": {"command": "x", "env": {"MODE": null}}}}', "`env.MODE` is not text"),
     ],
 )
 def test_a_file_that_cannot_be_imported_is_named_with_the_cause(world, content, message):

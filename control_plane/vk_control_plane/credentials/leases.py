@@ -7,14 +7,14 @@ from sqlalchemy import ColumnElement, bindparam, case, func, insert, select, upd
 
 from vk_control_plane.credentials import definitions
 from vk_control_plane.store import journal
-from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store.database import AnyRow, Prepared, Tx
 from vk_control_plane.store.tables import attempts, launches, leases
 from vk_schemas import Refusal
 from vk_schemas.tools import Credential
 from vk_schemas.values import Json, now, present, random_id, seconds_until
 
 _active = leases.c.state == "active"
-_SPEND = (
+_SPEND = Prepared(
     update(leases)
     .where(leases.c.id == bindparam("lease"), _active, leases.c.expires > bindparam("now"))
     .values(uses=leases.c.uses + 1, state=case((leases.c.uses + 1 < leases.c.max_uses, "active"), else_="exhausted"))
@@ -81,7 +81,7 @@ def issue(tx: Tx, credential_id: str, purpose: Purpose, expected_digest: str | N
 
 def spend(tx: Tx, held: Sequence[Lease]) -> bool:
     """False if any has run out, expired or been revoked."""
-    return all(tx.run(_SPEND, lease=lease.id, now=now()) for lease in held)
+    return all(tx.send(_SPEND, {"lease": lease.id, "now": now()}).rowcount for lease in held)
 
 
 def revoke(tx: Tx, why: str, *which: ColumnElement[bool]) -> None:

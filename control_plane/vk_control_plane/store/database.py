@@ -10,6 +10,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
-from sqlalchemy import Connection, Engine, Executable, NullPool, Row, create_engine
+from sqlalchemy import ClauseElement, Connection, Dialect, Engine, Executable, NullPool, Row, create_engine
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from vk_control_plane.store.migrations import migrate
@@ -32,9 +33,25 @@ _GROUP = 32  # the most units of work in one commit
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "foreign_keys = ON")
 
 
+class Prepared:
+    """A statement on every write's path, compiled once and sent straight to the driver. No value is converted."""
+
+    def __init__(self, statement: ClauseElement, *columns: str) -> None:
+        """`columns` are those that an insert is given."""
+        self._statement, self._columns = statement, list(columns)
+        self.for_dialect = cache(self._compile)
+
+    def _compile(self, dialect: Dialect) -> tuple[str, Json]:
+        compiled = self._statement.compile(dialect=dialect, column_keys=self._columns)
+        return str(compiled), {
+            name: value for name, value in (compiled.params or {}).items() if name not in self._columns
+        }
+
+
 class Tx:
-    def __init__(self, connection: Connection, actor: str) -> None:
+    def __init__(self, connection: Connection, driver: Any, actor: str) -> None:
         self._connection = connection
+        self._driver = driver
         self.actor = actor
         self.topics: set[str] = set()  # whoever watches these is woken after the commit
 
@@ -58,6 +75,12 @@ class Tx:
     def run_many(self, statement: Executable, rows: Sequence[Json]) -> None:
         if rows:
             self._connection.execute(statement, rows)
+
+    def send(self, prepared: Prepared, *rows: Json) -> Any:
+        """Returns the driver's cursor."""
+        sql, literals = prepared.for_dialect(self._connection.dialect)
+        rows = tuple(literals | row for row in rows)
+        return self._driver.execute(sql, rows[0]) if len(rows) == 1 else self._driver.executemany(sql, rows)
 
 
 @dataclass
@@ -88,6 +111,7 @@ class Store:
             poolclass=NullPool,
             isolation_level="AUTOCOMMIT",
             json_serializer=compact,
+            paramstyle="named",
         )
         store._migrate(engine)
         lanes = [(store._writes, "BEGIN IMMEDIATE", _GROUP), *[(store._reads, "BEGIN", 1)] * _READERS]
@@ -161,16 +185,17 @@ class Store:
         driver: Any = connection.connection.driver_connection  # transaction control gains nothing from SQLAlchemy
         try:
             driver.execute(begin)
+            shared = len(jobs) > 1
             for job in jobs:
-                driver.execute("SAVEPOINT job")
+                if shared:
+                    driver.execute("SAVEPOINT job")
                 try:
-                    job.result = job.work(tx := Tx(connection, job.actor))
+                    job.result = job.work(tx := Tx(connection, driver, job.actor))
                     job.topics = tx.topics
                 except Exception as error:
                     job.error = self._explain(error)
-                    driver.execute("ROLLBACK TO job")
-                driver.execute("RELEASE job")
-            driver.execute("COMMIT")
+                    driver.execute("ROLLBACK TO job" if shared else "ROLLBACK")
+            driver.commit()
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):
                 driver.rollback()

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from sqlalchemy import bindparam, insert, select, update
 
-from vk_control_plane.store.database import Tx
+from vk_control_plane.store.database import Prepared, Tx
 from vk_control_plane.store.tables import attempts, events
 from vk_schemas.values import Json, compact, fingerprint, now
 
-_INSERT = insert(events).inline()
-_TAKE_SEQUENCES = (
+_INSERT = Prepared(insert(events).inline(), *(column.name for column in events.c if column.name != "number"))
+_TAKE_SEQUENCES = Prepared(
     update(attempts)
     .where(attempts.c.id == bindparam("attempt"))
     .values(last_sequence=attempts.c.last_sequence + bindparam("count"))
@@ -29,7 +29,8 @@ def state_of(attempt_id: str) -> str:
 
 def record(tx: Tx, kind: str, payload: Json, task_id: str | None = None) -> None:
     """An event outside any run."""
-    tx.run(_INSERT, at=now(), kind=kind, actor=tx.actor, task_id=task_id, redacted=False, payload=compact(payload))
+    row = {"at": now(), "kind": kind, "actor": tx.actor, "task_id": task_id, "redacted": False}
+    tx.send(_INSERT, {**row, "attempt_id": None, "sequence": None, "payload": compact(payload)})
 
 
 def record_in_run(tx: Tx, attempt_id: str, kind: str, payload: Json) -> None:
@@ -40,7 +41,7 @@ def record_in_run(tx: Tx, attempt_id: str, kind: str, payload: Json) -> None:
 
 def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> int:
     """Returns the last one's sequence."""
-    task_id, last = tx.one(_TAKE_SEQUENCES, attempt=attempt_id, count=len(records))
+    [(task_id, last)] = tx.send(_TAKE_SEQUENCES, {"attempt": attempt_id, "count": len(records)})
     shared = {"actor": tx.actor, "task_id": task_id, "attempt_id": attempt_id}
     rows = [
         {
@@ -53,7 +54,7 @@ def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> int:
         }
         for sequence, item in enumerate(records, last - len(records) + 1)
     ]
-    tx.run_many(_INSERT, rows)
+    tx.send(_INSERT, *rows)
     tx.topics.add(output_of(attempt_id))
     return int(last)
 

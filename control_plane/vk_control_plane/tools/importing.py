@@ -5,6 +5,7 @@ A secret in the file stays there: it becomes a credential that is read from that
 
 import os
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from vk_providers.redaction import is_secret_name
 from vk_schemas import Refusal
 from vk_schemas.text import clip, one_line
 from vk_schemas.tools import Credential, Source, ToolServer
-from vk_schemas.values import Json, present
+from vk_schemas.values import Json, compact, present
 
 Key = list[str | int]
 
@@ -34,7 +35,8 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
 def slug(name: str) -> str:
-    return "-".join(re.findall(r"[a-z0-9._]+", name.lower())).lstrip("._-")[:80]
+    unaccented = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return "-".join(re.findall(r"[a-z0-9._]+", unaccented.lower())).lstrip("._-")[:80]
 
 
 @dataclass
@@ -115,8 +117,10 @@ class _Entry:
         }
 
     def _text(self, name: str, value: object, *key: str | int) -> str:
+        if isinstance(value, int | float):
+            return compact(value)
         if not isinstance(value, str):
-            return str(value).lower() if isinstance(value, bool) else str(value)
+            raise Refusal(f"Its `{one_line('.'.join(map(str, key)))}` is not text.")
         if "${input:" in value:
             raise Refusal("It uses an editor's `${input:...}`. Add it with `vk tool-servers add --credential`.")
         value = value.replace("${workspaceFolder}", "{worktree}").replace("${userHome}", self.client.get("HOME", ""))
