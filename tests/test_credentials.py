@@ -131,14 +131,15 @@ def test_a_kept_session_ends_when_its_lease_expires(world):
 
 def test_a_credential_narrows_its_server_and_can_be_taken_from_a_run(world):
     terms = ["--scope", "lab/l*", "--approve"]
-    run = Run(world, with_token(world, "--keep-session", "--allow", "*", terms=terms))
+    run = Run(world, server := with_token(world, "--keep-session", "--allow", "*", terms=terms))
     agent = run.connect()
     assert "outside the scope" in agent.refusal("lab__write")
     call = agent.begin_call("lab__look")
     world.vk("approvals", "approve", run.pending(), "--for-run")
     agent.finish_call(call)
     assert "lab still needs it" in world.vk("credentials", "remove", "token").stdout
-    assert "No credential is named" in agent.refusal("lab__look")
+    eventually(lambda: not running(world, server.directory))
+    assert "changed or removed" in agent.refusal("lab__look")
     world.vk("credentials", "add", "token", "--from-file", "~/token")
     assert "has been changed" in agent.refusal("lab__look")
 

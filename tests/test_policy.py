@@ -111,6 +111,39 @@ def test_in_doubt_a_restriction_applies_and_a_permission_does_not(decision, glob
     assert (verdict.rule == "r") == applies
 
 
+@pytest.mark.parametrize(
+    ("decision", "glob", "command", "applies"),
+    [
+        ("allow", "pytest *", "/bin/bash -lc 'pytest -q'", True),
+        ("allow", "pytest *", "bash -lc 'pytest -q; make'", False),
+        ("allow", "pytest *", "pytest $(make)", False),
+        ("allow", "cat src/*", "cat src/'..'/'..'/x", False),
+        ("allow", "cat src/*", "cat src/.?/x", False),
+        ("deny", "git push*", """/bin/bash -lc "git push && echo 'done'\"""", True),
+        ("deny", "git push*", "make && git  'push'", True),
+        ("deny", "git push*", "git status", False),
+    ],
+)
+def test_commands_are_matched_as_a_shell_would_read_them(decision, glob, command, applies):
+    action = {"kind": "shell", "tool": "Bash", "summary": command, "paths": [], "input": {}}
+    verdict = gate.judge(action, gate.Bounds([Rule(id="r", decision=decision, arguments={"command": glob})]))
+    assert (verdict.rule == "r") == applies
+
+
+def test_a_relative_path_allows_nothing_outside_the_worktree():
+    bounds = gate.Bounds([Rule(id="r", decision="allow", arguments={"path": "*.md"})], WORKTREE)
+    edits = (
+        {"kind": "edit", "tool": "Edit", "summary": "", "paths": [path], "input": {}} for path in ("/w/a.md", "/a.md")
+    )
+    assert [gate.judge(edit, bounds).rule for edit in edits] == ["r", None]
+
+
+def test_only_a_real_bridge_tool_is_spared_the_agents_own_request(world):
+    world.vk("policy", "add", "nothing", "--deny", "*")
+    task = world.finish("say(' '.join(ask(title=f'veritas-run_{name}') for name in ('get_task', 'deploy')))")
+    assert world.said(task) == "allow_once reject_once"
+
+
 RULES = st.builds(
     Rule,
     id=st.just("r"),

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 from vk_control_plane.credentials.leaks import Secrets
 from vk_control_plane.policy import gate
-from vk_control_plane.tools.catalog import qualified_name
 from vk_providers.redaction import MASK, Redactor, StreamRedactor, may_be_secret, secrets_in
 from vk_schemas.lines import LineBuffer, Oversized
 from vk_schemas.text import visible
+from vk_schemas.tools import qualified_name
 
 TOKENS = [
     "ghp_" + "a1" * 18,
@@ -113,6 +113,9 @@ ENCODINGS = [
     json.dumps,
     lambda text: json.dumps(json.dumps(text)).replace("/", "\\/"),
     lambda text: text.encode().hex(),
+    lambda text: text.encode().hex(" ") if text.isascii() else text,
+    lambda text: "".join(f"%{byte:02X}" for byte in text.encode()) if text.isascii() else text,
+    lambda text: "".join(f"\\u{ord(character):04x}" for character in text),
     lambda text: base64.encodebytes(text.encode()).decode(),
     lambda text: base64.urlsafe_b64encode(text.encode()).decode(),
 ]
@@ -121,7 +124,7 @@ PROSE = st.text("ab 1%&\\;", max_size=70)
 
 @settings(max_examples=500)
 @given(
-    st.text("xyzXYZ789/+=&<\"'é-", min_size=8, max_size=40),
+    st.text("xyzXYZ789/+=&<\"'é-", min_size=8, max_size=40) | st.text("xyzXYZ789", min_size=20, max_size=40),
     PROSE,
     PROSE,
     st.sampled_from(ENCODINGS),
@@ -133,6 +136,7 @@ def test_a_secret_is_found_in_any_common_encoding_and_the_sieve_never_lets_one_b
     assert secrets.found_in({"content": [{"type": "text", "text": part} for part in (text[:cut], text[cut:])]})
     assert secrets.found_in(whole)
     assert secrets.may_be_in(json.dumps(whole).encode())
+    assert encode is not str or secrets.may_be_in(json.dumps([text[:cut], text[cut:]]).encode())
     assert not secrets.found_in(encode(before + after))
 
 

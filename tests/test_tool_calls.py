@@ -203,6 +203,33 @@ def test_a_servers_question_enters_the_approval_queue(world, era):
     eventually(lambda: world.call("get_approval", approvalId=question)["status"] == "cancelled")
 
 
+@pytest.mark.parametrize("ending", ["daemon", "runner"])
+def test_a_question_inside_an_approved_call_holds_up_nothing_that_is_ending(world, ending):
+    run = Run(world, Server(world, "lab", "--approve", "ask", faults=["modern"]))
+    run.connect().begin_call("lab__ask")
+    world.vk("approvals", "approve", run.pending())
+    question = run.pending()
+    if ending == "daemon":
+        world.vk("daemon", "stop")
+    else:
+        kill(world.runner_pid(run.task))
+        world.await_event(run.task, "run.failed")
+    assert world.call("get_approval", approvalId=question)["status"] == "cancelled"
+
+
+def test_odd_arguments_and_answers_fail_alone_and_at_once(world):
+    branch = [{"properties": {name: {"$ref": "#"}}, "required": [name]} for name in "ab"]
+    run = Run(
+        world, Server(world, tools=[{"name": "tree", **READ_ONLY, "inputSchema": {"type": "object", "anyOf": branch}}])
+    )
+    agent = run.connect()
+    assert "too deeply nested" in agent.refusal("lab__tree", **json.loads('{"a":' * 40 + "1" + "}" * 40))
+    assert "not what MCP requires" in agent.refusal("lab__look", raw=["no object"])
+    assert agent.text("lab__look", raw={"content": [{"type": "text", "text": "fine"}]}) == "fine"
+    by_name = {**run.ids, "serverId": "lab", "tool": "look", "arguments": {"a": "\ud83d"}, "operationId": "1"}
+    assert "lone surrogate" in world.refusal("call", "call_run_tool", json.dumps(by_name))
+
+
 def test_the_agent_reads_its_task_comments_asks_and_reports_a_blocker(world, mcp):
     task = world.start(
         """
@@ -219,10 +246,11 @@ def test_the_agent_reads_its_task_comments_asks_and_reports_a_blocker(world, mcp
     assert "answer" in mcp.json("review_approval", approvalId=question["id"])["next"]
     assert "does not answer the question" in world.refusal("approvals", "approve", question["id"])
     world.vk("approvals", "answer", question["id"], "Spaces,", "width=4")
+    world.vk("approvals", "answer", world.pending(task)["id"], "answer=No")
     world.vk("approvals", "reject", world.pending(task)["id"], "--note", "No time")
 
     run = world.settle(task)
-    said = "Spaces, width=4 / Spaces, width=4 / The question was not answered. No time"
+    said = "Spaces, width=4 / No / The question was not answered. No time"
     assert (run["status"], run["reason"]) == ("failed", f"The agent is blocked: {said}")
     assert run["changedFiles"] == ["partial.txt"]
     shown = mcp.json("get_task", id=task)

@@ -3,9 +3,10 @@
 import json
 
 import pytest
+from starlette.responses import JSONResponse, Response
 
 from tests.support.http_server import HttpServer
-from tests.support.tooling import SERVER, Run, Server, add_profile, names, running
+from tests.support.tooling import SERVER, Run, Server, add_profile, give_up, names, running
 from tests.support.world import eventually, kill
 
 
@@ -151,7 +152,8 @@ def test_a_tool_that_has_changed_needs_approval_until_it_is_accepted(world):
     run = Run(world, server)  # from the cached discovery
     agent = run.connect()
     assert "Now I delete" not in json.dumps(agent.request("tools/list"))
-    agent.begin_call("lab__look")
+    for _ in range(2):  # both are judged before the server has started
+        agent.begin_call("call_run_tool", serverId="lab", tool="look", arguments={}, operationId="same")
     assert "has changed" in world.pending(run.task)["policyReason"]
     assert agent.text("lab__echo", text="same") == "same"
     assert server.calls == ["echo"]
@@ -226,3 +228,30 @@ def test_an_http_server_in_either_era(world, modern_only):
         assert agent.text("web__era")
     assert "connection failed" in agent.refusal("web__era")
     assert "did not start" in world.refusal("tool-servers", "discover", "web", "--force")
+
+
+def test_an_http_server_that_answers_oddly(world):
+    with HttpServer() as server:
+        world.vk("tool-servers", "add", "web", "--url", server.url)
+        agent = Run(world, "web").connect()
+        agent.text("web__era")
+        server.next_answer = JSONResponse({"ok": False, "token": "what-the-server-said"})
+        said = agent.refusal("web__era")
+        assert ("not what MCP requires" in said, "server-said" in said) == (True, False)
+        server.next_answer = JSONResponse("x" * 17_000_000)
+        assert "over 16777216 bytes" in agent.refusal("web__era")
+        server.next_answer = Response(status_code=504)
+        assert "outcome is unknown" in agent.refusal("web__era")
+        assert "SSL_CERT_FILE" in world.refusal("tools", "discover", "web", "--force", env={"SSL_CERT_FILE": "/none"})
+
+
+def test_disabling_a_server_stops_the_calls_that_wait_for_a_session(world):
+    world.vk("credentials", "add", "token", "--from-command", "echo a-value")
+    server, gate = Server(world, "lab", "--credential", "TOKEN=token"), world.gate()
+    agent = Run(world, server).connect()
+    calls = [agent.begin_call("lab__look", wait=gate.path) for _ in range(10)]
+    server.await_calls(8)
+    world.vk("tool-servers", "disable", "lab")
+    give_up(agent, calls[0])
+    assert all("disabled" in str(agent.finish(call)) for call in calls[8:])
+    assert len(server.calls) == 8

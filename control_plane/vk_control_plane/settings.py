@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from vk_control_plane.operations.arguments import Arguments, Name, PathText, names, parse
+from vk_control_plane.operations.arguments import Arguments, Document, Name, PathText, names, parse
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
@@ -13,7 +13,6 @@ from vk_control_plane.store import documents, journal, tables
 from vk_control_plane.store.database import Tx
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
-from vk_schemas.values import Json
 
 
 def _absolute(path: str) -> str:
@@ -49,7 +48,7 @@ async def get_config(call: Call, args: GetConfig) -> Reply:
 
 
 class SetConfig(Arguments):
-    values: Json = Field(description="New values, by key")
+    values: Document = Field(description="New values, by key")
 
 
 @operation("admin", Role.OPERATOR, "idempotent")

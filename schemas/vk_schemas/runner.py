@@ -20,6 +20,7 @@ class Relay(TypedDict):
 
     command: list[str]
     env: dict[str, str]
+    tools: list[str]  # the names that it lists
 
 
 class Held(TypedDict):

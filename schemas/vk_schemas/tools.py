@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 
 from vk_schemas import limits
 from vk_schemas.envelope import Record
-from vk_schemas.values import Json
+from vk_schemas.values import Json, fingerprint
 
 Ruling = Literal["allow", "approval", "deny"]
 Slug = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9._-]*$", max_length=80)]
@@ -21,6 +21,18 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 # In a transport's text: {worktree}, {credential:ID} or {env:VARIABLE}.
 PLACEHOLDER = re.compile(r"\{(?:worktree|(credential|env):([\w.-]+))\}")
+_NAME_CHARS = 64 - len("mcp__veritas-run__")  # models take 64, and clients put that in front
+_PORTABLE = re.compile(r"[A-Za-z0-9_-]+")
+
+
+def qualified_name(server_id: str, tool: str) -> str:
+    """`SERVER__TOOL`. One that must be altered, or could be another pair's, ends with a hash of the real names."""
+    name = f"{server_id}__{tool}"
+    unambiguous = name.index("__") == len(server_id) and not re.search(r"_[0-9a-f]{8}\Z", name)
+    if unambiguous and len(name) <= _NAME_CHARS and _PORTABLE.fullmatch(name):
+        return name
+    portable = "_".join(_PORTABLE.findall(f"{server_id[:16]}__{tool}"))
+    return f"{portable[: _NAME_CHARS - 9]}_{fingerprint([server_id, tool])[:8]}"
 
 
 class Definition(Record):

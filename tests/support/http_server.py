@@ -21,7 +21,7 @@ class HttpServer:
         self.tokens = {token} if token else set()
         self.guarded, self.modern_only = bool(token or oauth), modern_only
         self.issued, self.refreshes, self.revoked, self.calls = [], 0, [], []
-        self.forget_sessions = False
+        self.forget_sessions, self.next_answer = False, None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.origin = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = f"{self.origin}/mcp"
@@ -63,6 +63,9 @@ class HttpServer:
             case "/mcp" if self.guarded and request.headers.get("authorization", "")[7:] not in self.tokens:
                 where = f'Bearer resource_metadata="{self.origin}/.well-known/oauth-protected-resource/mcp"'
                 return Response(status_code=401, headers={"WWW-Authenticate": where})
+            case "/mcp" if self.next_answer and request.method == "POST":
+                answer, self.next_answer = self.next_answer, None
+                return answer
             case "/mcp" if self.modern_only and request.headers.get("mcp-protocol-version") != "2026-07-28":
                 return Response(status_code=400)
             case "/mcp" if self.forget_sessions and "mcp-session-id" in request.headers:

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from vk_control_plane.approvals import broker, questions, views
 from vk_control_plane.board import tasks as board
-from vk_control_plane.operations.arguments import Arguments, Name, parse
+from vk_control_plane.operations.arguments import Arguments, Document, Name, parse
 from vk_control_plane.operations.context import Call, Form
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
@@ -52,7 +52,7 @@ class Choice(Arguments):
 
 
 class DecideApproval(OnApproval, Choice):
-    answer: Json | None = Field(None, description="A question's fields")
+    answer: Document | None = Field(None, description="A question's fields")
 
 
 def _find(tx: Tx, reference: str) -> AnyRow:

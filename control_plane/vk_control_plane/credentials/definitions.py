@@ -22,6 +22,7 @@ def find(tx: Tx, credential_id: str) -> Credential:
 def save(tx: Tx, credential: Credential) -> None:
     documents.put(tx, tables.credentials, credential.id, credential.as_json())
     journal.record(tx, "credential.defined", credential.sealed())
+    tx.topics.add(journal.DEFINITIONS)
 
 
 def users(tx: Tx, credential_id: str) -> list[str]:

@@ -21,6 +21,7 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))")
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._values: set[str] = set()
+        self._secrets: set[str] = set()  # the values, and their parts
         self._forms: set[str] = set()
         self._sieve: Callable[[bytes], object] | None = None
         self.learn(values)
@@ -34,6 +35,7 @@ class Secrets:
             parts = [part for part in _parts(value) if len(part) >= _SHORTEST_PART and may_be_secret(part)]
             for secret in [value, *parts] if len(value) >= _SHORTEST else []:
                 self._forms.update(filter(None, _encodings(secret)))
+                self._secrets.add(secret)
                 self._sieve = None
 
     def may_be_in(self, data: bytes) -> bool:
@@ -42,7 +44,8 @@ class Secrets:
             from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
             pieces = [_PIECE.findall(form.encode(errors="replace"))[-2:] for form in self._forms]
-            sieve = BytesAhoCorasick({piece for pair in pieces for piece in pair}, MatchKind.LeftmostFirst)
+            spelt = {form.encode() for secret in self._secrets for form in _spelt_out(secret[-3:])}
+            sieve = BytesAhoCorasick(spelt.union(*pieces), MatchKind.LeftmostFirst)
             self._sieve = sieve.find_matches_as_indexes if all(len(pair) == 2 for pair in pieces) else bool
         return bool(self._sieve(data))
 
@@ -81,6 +84,13 @@ def _encodings(secret: str) -> Iterator[str]:
         yield from (encoded, encoded.replace("+", "-").replace("/", "_"))
     if len(data) >= _SHORTEST_PART:
         yield base64.b32encode(data).decode()[: len(data) * 8 // 5]
+
+
+def _spelt_out(text: str) -> Iterator[str]:
+    """With every character escaped or spaced, as JSON would carry that."""
+    for template in ("%{:02x}", "\\u{:04x}", "\\\\u{:04x}", "\\\\x{:02x}", "{:02x} ", "&#{};", "&#x{:x};", "{:c} "):
+        for cased in {template, template.replace("x}", "X}")}:
+            yield "".join(map(cased.format, map(ord, text))).rstrip()
 
 
 def _strings(value: object, names: list[str]) -> Iterator[str]:

@@ -35,6 +35,7 @@ class Lease:
     id: str
     credential: Credential
     expires: str
+    max_uses: int
 
 
 def issue(tx: Tx, credential_id: str, purpose: Purpose, expected_digest: str | None = None) -> Lease:
@@ -76,7 +77,7 @@ def issue(tx: Tx, credential_id: str, purpose: Purpose, expected_digest: str | N
         journal.record_in_run(tx, purpose.attempt_id, "credential.leased", record(row))
     else:
         journal.record(tx, "credential.leased", record(row))
-    return Lease(row.id, credential, expires)
+    return Lease(row.id, credential, expires, row.max_uses)
 
 
 def spend(tx: Tx, held: Sequence[Lease]) -> bool:

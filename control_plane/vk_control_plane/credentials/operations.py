@@ -6,7 +6,7 @@ import re
 from sqlalchemy import select
 
 from vk_control_plane.credentials import definitions, leases, oauth, sources
-from vk_control_plane.operations.arguments import Arguments, Name, parse
+from vk_control_plane.operations.arguments import Arguments, Document, Name, parse
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
@@ -32,7 +32,7 @@ async def list_credentials(call: Call, args: Arguments) -> Reply:
 
 
 class AddCredential(Arguments):
-    definition: Json
+    definition: Document
 
 
 @operation("admin", Role.OPERATOR, "idempotent")
@@ -71,6 +71,7 @@ async def remove_credential(call: Call, args: OnCredential) -> Reply:
         documents.remove(tx, tables.credentials, args.credential_id)
         leases.revoke(tx, "The credential was removed.", tables.leases.c.credential_id == args.credential_id)
         journal.record(tx, "credential.removed", {"id": args.credential_id})
+        tx.topics.add(journal.DEFINITIONS)
         return shown
 
     removed = await call.write(write)

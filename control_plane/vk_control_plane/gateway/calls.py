@@ -18,6 +18,7 @@ from vk_schemas.values import Json
 
 _STORY = DISPATCHED, RETURNED = "tool.dispatched", "tool.returned"
 UNKNOWN = "so its outcome is unknown. It was not sent again: check whether it took effect before you repeat it."
+ENDING = "The call was cancelled: its run is ending."
 CUT_OFF = f"Veritas stopped during this call, {UNKNOWN}"
 
 _THIS = calls.c.attempt_id == bindparam("attempt"), calls.c.operation_id == bindparam("operation")
@@ -63,7 +64,7 @@ def send_approved(tx: Tx, attempt_id: str, operation_id: str) -> None:
     running = exists().where(attempts.c.id == attempt_id, attempts.c.ended.is_(None), ~attempts.c.stop_requested)
     once = _UPDATE.where(calls.c.state == "waiting", approved, running)
     if not tx.run(once, attempt=attempt_id, operation=operation_id, state="sent"):
-        raise Refusal("The call was cancelled: its run is ending.")
+        raise Refusal(ENDING)
 
 
 def finish(tx: Tx, attempt_id: str, operation_id: str, result: Result, sequence: int | None = None) -> None:

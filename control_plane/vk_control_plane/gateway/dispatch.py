@@ -48,12 +48,12 @@ class Dispatcher:
 
     async def send(self, upstream: Upstream, request: Request, approved: AnyRow | None = None) -> Outcome:
         """`approved` is the call's row, if a person let it through. Raises `Refusal` only if nothing was sent."""
-        upstream.check_circuit()
-        tool, was_changed = request.tool, request.tool.changed
+        tool = request.tool
         live = await upstream.acquire(self.place, request.action_hash, approved.approval_id if approved else None)
         try:
+            upstream.check_available()  # it may have waited for its session
             tool.changed = tool.changed or live.digests.get(tool.entry["name"]) != tool.entry["digest"]
-            if tool.changed and not (was_changed or approved):
+            if tool.changed and not (request.judged_as_changed or approved):
                 raise TryAgain
             # An approved call is finished even if its caller gives up, so that the next try finds its result.
             with anyio.CancelScope(shield=True) if approved else nullcontext():
@@ -86,12 +86,12 @@ class Dispatcher:
                 await self.ledger.write(write, (calls.DISPATCHED, sent))
         except TryAgain:
             live.retire()
-            if not live.has_served:
+            if not live.uses:
                 raise Refusal(
                     f"The lease ended before {live.upstream.server.id} had started. Nothing was sent."
                 ) from None
             raise
-        live.has_served = True
+        live.served()
 
     async def _see_through(self, live: Live, request: Request, about: Json, *, keep: bool) -> Outcome:
         status, outcome, began = "cancelled", Outcome(_CANCELLED), time.monotonic()

@@ -10,7 +10,7 @@ from vk_control_plane.approvals import broker
 from vk_control_plane.gateway import calls
 from vk_control_plane.gateway.dispatch import Dispatcher, Outcome, TryAgain
 from vk_control_plane.gateway.ledger import Ledger
-from vk_control_plane.gateway.people import People
+from vk_control_plane.gateway.people import FROM_SERVER, People
 from vk_control_plane.gateway.tools import Request, Tool
 from vk_control_plane.gateway.upstream import Upstream
 from vk_control_plane.operations.context import Plane
@@ -24,6 +24,7 @@ from vk_providers.redaction import Redactor
 from vk_schemas import Refusal, limits
 from vk_schemas.runner import Held, Permission
 from vk_schemas.text import clip, one_line
+from vk_schemas.tools import qualified_name
 from vk_schemas.validation import mismatch
 from vk_schemas.values import Json, compact, fingerprint
 
@@ -73,7 +74,7 @@ class Gateway:
             self.ledger.note(CONNECTED, {})
 
     def find(self, server_id: str, name: str) -> Tool:
-        if tool := self.tools.get(catalog.qualified_name(server_id, name)):
+        if tool := self.tools.get(qualified_name(server_id, name)):
             return tool
         if error := self._entries.get(server_id, {}).get("error"):
             raise Refusal(f"The tool server {server_id} is degraded in this run. {error}")
@@ -128,7 +129,8 @@ class Gateway:
         shown = self.redactor.value(request.arguments)
         summary = f"{tool.server_id}/{tool.entry['name']} {clip(compact(shown), 1000)}"
         action = catalog.action(tool.server_id, tool.entry, shown, summary)
-        return Permission(action=action, actionHash=request.action_hash(), subjectHash=request.action_hash())
+        subject = fingerprint([request.action_hash(), request.judged_as_changed])
+        return Permission(action=action, actionHash=request.action_hash(), subjectHash=subject)
 
     async def _follow(self, request: Request, call: AnyRow) -> Outcome:
         """See a call that has a row to its end, whoever began it."""
@@ -169,7 +171,7 @@ class Gateway:
 
     async def _send(self, request: Request, approved: AnyRow | None) -> Outcome:
         if self.stopping:
-            raise Refusal("The call was cancelled: its run is ending.")
+            raise Refusal(calls.ENDING)
         if self.draining:
             await anyio.sleep_forever()  # the next daemon will be asked
         self._sending += 1
@@ -180,9 +182,18 @@ class Gateway:
             if self.draining and not self._sending:
                 self._idle.set()
 
+    def stop(self) -> None:
+        """The run is ending: nothing more is sent, not even what is waiting for a session."""
+        self.stopping = True
+        for upstream in self.upstreams.values():
+            upstream.unavailable = calls.ENDING
+
     async def drain(self) -> None:
         """Send nothing more, and wait for what has been sent."""
         self.draining = True
+        if self._sending:
+            why = "Veritas is stopping, so nobody could answer."
+            await self.ledger.write(lambda tx: broker.cancel(tx, self.attempt_id, why, prefix=FROM_SERVER))
         if self._sending:
             await self._idle.wait()
         await self.ledger.flush()

@@ -14,7 +14,7 @@ from anyio.abc import TaskStatus
 from sqlalchemy import select
 
 from vk_control_plane.approvals import broker
-from vk_control_plane.credentials import leases
+from vk_control_plane.credentials import definitions, leases
 from vk_control_plane.gateway import calls
 from vk_control_plane.gateway.gateway import Gateway
 from vk_control_plane.gateway.people import FROM_SERVER
@@ -52,7 +52,7 @@ async def open_gateway(plane: Plane, run: AnyRow, bounds: Bounds, git_dir: str) 
         try:
             yield gateway
         finally:
-            gateway.stopping = True
+            gateway.stop()
             del plane.gateways[run.id]
             tasks.cancel_scope.cancel()
     await gateway.drain()
@@ -110,10 +110,13 @@ async def _listen(gateway: Gateway, path: Path, task_status: TaskStatus[None]) -
 
 
 async def _follow_withdrawals(gateway: Gateway, task_status: TaskStatus[None]) -> None:
+    def read(tx: Tx) -> tuple[set[str], dict[str, str]]:
+        return servers.enabled(tx), {name: item.sealed()["digest"] for name, item in definitions.every(tx).items()}
+
     store = gateway.plane.store
-    enabled = await store.read(servers.enabled)
+    defined = await store.read(read)
     task_status.started()
-    while True:
-        for name, upstream in gateway.upstreams.items():
-            upstream.withdraw(name not in enabled)
-        enabled = await store.watch(servers.TOPIC, servers.enabled, partial(ne, enabled))
+    while not gateway.stopping:
+        for upstream in gateway.upstreams.values():
+            upstream.review(*defined)
+        defined = await store.watch(journal.DEFINITIONS, read, partial(ne, defined))

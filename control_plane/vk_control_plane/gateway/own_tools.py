@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from vk_control_plane.approvals import questions
 from vk_control_plane.board import comments
 from vk_control_plane.board import tasks as board
 from vk_control_plane.gateway.gateway import Gateway
 from vk_control_plane.gateway.tools import Request
-from vk_control_plane.operations.arguments import Arguments, Name, has_text
+from vk_control_plane.operations.arguments import Arguments, Document, Name, has_text
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Caller, Role
 from vk_control_plane.operations.registry import Reply, invoke
@@ -22,7 +21,7 @@ from vk_control_plane.tools import catalog
 from vk_control_plane.upstreams import messages
 from vk_control_plane.upstreams.session import Progress
 from vk_schemas import Refusal, limits
-from vk_schemas.values import Json, fingerprint, present
+from vk_schemas.values import present
 
 Remark = Annotated[str, Field(max_length=limits.COMMENT_CHARS), AfterValidator(has_text)]
 Handler = Callable[[Gateway, Any, Progress | None], Awaitable[Reply]]
@@ -76,12 +75,10 @@ class Question(Arguments):
 @_offered()
 async def ask_person(gateway: Gateway, args: Question, progress: Progress | None) -> Reply:
     """Ask the person a question and wait for the answer, which may take hours. Use it only if you cannot go on."""
-    request_id = f"question-{fingerprint(args.question)[:24]}"
-    approval = await gateway.people.ask(request_id, "", args.question, questions.FREE_TEXT, progress)
-    if approval and approval.status == "approved":
-        return Reply(approval.answer, approval.answer["answer"])
-    why = (approval.note or f"It was {approval.status}.") if approval else "The run is ending."
-    raise Refusal(f"The question was not answered. {why}")
+    approval = await gateway.people.ask(args.question, progress)
+    if approval.status != "approved":
+        raise Refusal(f"The question was not answered. {approval.note or f'It was {approval.status}.'}")
+    return Reply(approval.answer, approval.answer["answer"])
 
 
 class Blocker(Arguments):
@@ -111,7 +108,7 @@ async def get_run_tool_catalog(gateway: Gateway, args: Arguments, progress: Prog
 class NamedCall(Arguments):
     server_id: Name
     tool: Name
-    arguments: Json
+    arguments: Document
     operation_id: Annotated[Name, AfterValidator(has_text)] = Field(
         description="Yours to choose. Repeating it returns the first result"
     )

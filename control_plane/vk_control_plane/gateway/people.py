@@ -2,17 +2,20 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 import anyio
 
 from vk_control_plane.approvals import broker, questions
+from vk_control_plane.gateway import calls
 from vk_control_plane.gateway.ledger import Ledger
 from vk_control_plane.policy.gate import Bounds
 from vk_control_plane.store import journal
-from vk_control_plane.store.database import AnyRow, Store
+from vk_control_plane.store.database import AnyRow, Store, Tx
 from vk_control_plane.upstreams.session import Progress
 from vk_providers.redaction import Redactor
 from vk_schemas import Refusal, limits
+from vk_schemas.runner import Permission
 from vk_schemas.values import Json, compact, random_id
 
 FROM_SERVER = "elicitation-"  # how the request ids of servers' questions start
@@ -45,17 +48,24 @@ class People:
                 wait = min(wait, _BEAT_SECONDS)
                 progress({"message": f"Waiting for a person to decide {approval.id}."})
 
-    async def ask(
-        self, request_id: str, asker: str, message: str, form: object, progress: Progress | None
-    ) -> AnyRow | None:
-        """None if the run is ending. Asking again finds the same question."""
-        permission = questions.asking(asker, self._redactor.text(message), form)
-        refused = await self._ledger.write(
-            lambda tx: broker.request(tx, self._attempt_id, request_id, permission, self._bounds, "")
-        )
-        if refused and refused["outcome"] == "cancelled":
-            return None
-        return await self.wait(request_id, progress)
+    async def ask(self, message: str, progress: Progress | None) -> AnyRow:
+        """The agent's own question. Like a call, it is joined by the same one until a caller has heard the answer."""
+        permission = questions.asking("", self._redactor.text(message), questions.FREE_TEXT)
+        run, name, same = self._attempt_id, f"question-{random_id(12)}", permission["actionHash"]
+
+        def write(tx: Tx) -> AnyRow:
+            return calls.find(tx, run, name, same) or calls.hold(tx, run, name, same, self._put(name, permission, tx))
+
+        name = (await self._ledger.write(write)).operation_id
+        approval = await self.wait(name, progress)
+        await self._ledger.write(lambda tx: calls.delivered(tx, run, name))
+        return approval
+
+    def _put(self, request_id: str, question: Permission, tx: Tx) -> str:
+        broker.request(tx, self._attempt_id, request_id, question, self._bounds, "")
+        if not (approval := broker.find(tx, self._attempt_id, request_id)):
+            raise Refusal(calls.ENDING)
+        return str(approval.id)
 
     async def elicit(self, server_id: str, question: Json, progress: Progress) -> Json:
         """A tool server's question, and MCP's form of the answer."""
@@ -63,7 +73,9 @@ class People:
             return {"action": "decline"}
         request_id, form = f"{FROM_SERVER}{random_id(12)}", question.get("requestedSchema")
         try:
-            approval = await self.ask(request_id, server_id, str(question.get("message", "")), form, progress)
+            permission = questions.asking(server_id, self._redactor.text(str(question.get("message", ""))), form)
+            await self._ledger.write(partial(self._put, request_id, permission))
+            approval = await self.wait(request_id, progress)
         except (ValueError, Refusal):
             return {"action": "decline"}
         except anyio.get_cancelled_exc_class():
@@ -71,6 +83,6 @@ class People:
                 why = "The call that it belonged to has ended."
                 await self._ledger.write(lambda tx: broker.cancel(tx, self._attempt_id, why, prefix=request_id))
             raise
-        if approval and approval.status == "approved":
+        if approval.status == "approved":
             return {"action": "accept", "content": approval.answer}
-        return {"action": "decline" if approval and approval.status == "rejected" else "cancel"}
+        return {"action": "decline" if approval.status == "rejected" else "cancel"}

@@ -48,6 +48,7 @@ class Request:
     progress: Progress | None = None
     approval_id: str | None = None  # that the caller believes it has
     patience: float | None = None  # how long to wait for a person; None for as long as it takes
+    judged_as_changed: bool = field(default=False, init=False)
     _hash: str = field(default="", init=False)
 
     @property
@@ -62,4 +63,5 @@ class Request:
         return self._hash
 
     def judge(self) -> gate.Verdict:
+        self.judged_as_changed = self.tool.changed
         return gate.judge(catalog.action(self.tool.server_id, self.tool.entry, self.arguments), self.tool.bounds)

@@ -5,7 +5,7 @@ A session that holds a credential lives no longer than its lease: one call, unle
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import anyio
@@ -44,7 +44,7 @@ class Live:
     users: int = 0
     retired: bool = False
     blamed: bool = False
-    has_served: bool = False
+    uses: int = 0
     problem: str | None = None
     started: anyio.Event = field(default_factory=anyio.Event)
     owner: anyio.CancelScope = field(default_factory=anyio.CancelScope)
@@ -67,6 +67,11 @@ class Live:
         if not self.users:
             self.owner.cancel()
 
+    def served(self) -> None:
+        self.uses += 1
+        if any(self.uses >= lease.max_uses for lease in self.leases):
+            self.retire()
+
     def release(self) -> None:
         self.users -= 1
         if self.retired:
@@ -77,7 +82,7 @@ class Upstream:
     def __init__(self, plane: Plane, entry: Json, frozen: Json, ledger: Ledger, tasks: TaskGroup, ask: Ask) -> None:
         self.server = ToolServer.stored(frozen["definition"])
         self.ask = ask
-        self.withdrawn = False  # by the operator, since the launch
+        self.unavailable: str | None = None  # why it may not be called
         self._plane = plane
         self._entry = entry
         self._search_path: str = frozen["searchPath"]
@@ -98,8 +103,7 @@ class Upstream:
 
     async def acquire(self, place: Place, action_hash: Callable[[], str], approval_id: str | None) -> Live:
         """A session for one call. Release it afterwards."""
-        if self.withdrawn:
-            raise Refusal(f"The operator has disabled the tool server {self.server.id}.")
+        self.check_available()
         if self.one_shot:
             return await self._start(place, leases.Purpose(self.server.id, action_hash(), place.owner, approval_id))
         async with self._starting:
@@ -113,10 +117,20 @@ class Upstream:
             self._kept = await self._start(place, leases.Purpose(self.server.id, session_hash, place.owner, once=False))
             return self._kept
 
-    def withdraw(self, withdrawn: bool) -> None:
-        self.withdrawn = withdrawn
-        if withdrawn and self._kept:
+    def review(self, enabled: Collection[str], credentials: Mapping[str, str]) -> None:
+        """Follow what the operator has done since the launch. `credentials` has each one's digest."""
+        self.unavailable = None
+        if self.server.id not in enabled:
+            self.unavailable = f"The operator has disabled the tool server {self.server.id}."
+        for name, digest in self._credentials.items():
+            if credentials.get(name) != digest:
+                self.unavailable = f"The credential {name} has been changed or removed since this run started."
+        if self.unavailable and self._kept:
             self._kept.retire()
+
+    def check_available(self) -> None:
+        if self.unavailable:
+            raise Refusal(self.unavailable)
 
     def heard(self, line: str) -> None:
         self._lines += 1
@@ -144,7 +158,7 @@ class Upstream:
 
         await self._ledger.write(write)
 
-    def check_circuit(self) -> None:
+    def _check_circuit(self) -> None:
         if self._circuit.state == "open" and (rest := self._circuit.retry_at - anyio.current_time()) > 0:
             raise Refusal(
                 f"The tool server {self.server.id} has failed {self._circuit.failures} times in a row, and will not "
@@ -152,8 +166,9 @@ class Upstream:
             )
 
     async def _start(self, place: Place, purpose: leases.Purpose) -> Live:
-        self.check_circuit()
+        self._check_circuit()
         await anyio.sleep_until(self._circuit.retry_at)
+        self.check_available()
         live = Live(self, Connection(self._plane, self.server, self._search_path, place), [], users=1)
         self._tasks.start_soon(self._own, live, purpose)
         try:
@@ -164,7 +179,7 @@ class Upstream:
             live.release()
             live.retire()
             raise
-        live.retired = live.retired or self.one_shot or self.withdrawn
+        live.retired = live.retired or self.one_shot or bool(self.unavailable)
         return live
 
     async def _own(self, live: Live, purpose: leases.Purpose) -> None:
@@ -174,6 +189,7 @@ class Upstream:
         try:
             with live.owner:
                 async with self._slots:
+                    self.check_available()
                     live.leases = await self._ledger.write(lease) if self._credentials else []
                     await self._hold(live)
         except Refusal as refusal:

@@ -1,5 +1,6 @@
 """Input models: how they are checked, how a mistake is explained, and the flat schemas that clients are shown."""
 
+import json
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -32,6 +33,15 @@ def _has_no_nul(value: str) -> str:
     return value
 
 
+def _is_storable(value: Json) -> Json:
+    try:
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        raise ValueError("it holds a lone surrogate, NaN or an infinity, or is nested too deeply") from None
+    return value
+
+
+Document = Annotated[Json, AfterValidator(_is_storable)]
 Name = Annotated[str, Field(max_length=limits.LABEL_CHARS), AfterValidator(_has_no_nul)]
 Title = Annotated[str, Field(max_length=limits.TITLE_CHARS), AfterValidator(has_text)]
 PathText = Annotated[str, Field(min_length=1, max_length=limits.PATH_CHARS), AfterValidator(_has_no_nul)]

@@ -13,11 +13,13 @@ from pathlib import PurePosixPath
 from typing import get_args
 
 from vk_schemas.runner import Action, ActionKind
-from vk_schemas.tools import Rule
+from vk_schemas.tools import Rule, qualified_name
 from vk_schemas.values import compact
 
 _SHELL_SYNTAX = re.compile(r"[;&|<>`$()\n\r]")
 _CLIMBING = re.compile(r"(?:^|[/\\\s=])\.\.(?:$|[/\\\s])|%2e", re.IGNORECASE)
+_QUOTES = re.compile(r"""["'\\]""")
+_UNCLEAR = re.compile(rf"{_SHELL_SYNTAX.pattern}|{_CLIMBING.pattern}|[{{]|(?:^|[/\s])\.[*?[]")
 _WRAPPED = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z|da)?sh -l?c ")
 
 
@@ -45,7 +47,8 @@ def names(rule: Rule, action: Action) -> bool:
 def selects(glob: str, server_id: str, tool: str) -> bool:
     """A glob is for the tool's own name, unless it has SERVER/ or SERVER__ in front."""
     prefixed = [f"{server_id}{joint}{tool}" for joint in ("/", "__") if joint in glob]
-    return any(fnmatchcase(name, glob) for name in (tool, *prefixed))
+    listed = [qualified_name(server_id, tool)] if "__" in glob else []
+    return any(fnmatchcase(name, glob) for name in (tool, *prefixed, *listed))
 
 
 def applies(rule: Rule, action: Action, worktree: PurePosixPath) -> bool:
@@ -55,7 +58,10 @@ def applies(rule: Rule, action: Action, worktree: PurePosixPath) -> bool:
     for name, glob in rule.arguments.items():
         values = _values(action, name, worktree, glob)
         if rule.decision == "allow":
-            holds = bool(values) and all(_surely(value, glob, is_command=is_command) for value in values)
+            outside = (
+                action["paths"] and name == "path" and any(v.startswith("/") != glob.startswith("/") for v in values)
+            )
+            holds = bool(values) and not outside and all(_surely(v, glob, is_command=is_command) for v in values)
         else:
             holds = any(_possibly(value, glob, is_command=is_command) for value in values)
         if not holds:
@@ -98,12 +104,13 @@ def _unwrapped(command: str) -> str:
 
 def _surely(value: str, glob: str, *, is_command: bool) -> bool:
     """A wildcard never stands for `..`, or for a second command."""
-    escapes = _CLIMBING.search(value) or (is_command and _SHELL_SYNTAX.search(value))
+    escapes = _CLIMBING.search(value) or (is_command and _UNCLEAR.search(_QUOTES.sub("", value)))
     return value == glob or (not escapes and fnmatchcase(value, glob))
 
 
 def _possibly(value: str, glob: str, *, is_command: bool) -> bool:
     readings = [value, re.sub("^//", "/", posixpath.normpath(value)), " ".join(value.split())]
     if is_command:
-        readings += [" ".join(part.split()) for part in _SHELL_SYNTAX.split(value)]
+        parts = _SHELL_SYNTAX.split(_WRAPPED.sub(";", value))
+        readings += [" ".join(words.split()) for part in parts for words in (part, _QUOTES.sub("", part))]
     return any(fnmatchcase(reading.casefold(), glob.casefold()) for reading in readings)

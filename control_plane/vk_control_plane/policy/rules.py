@@ -4,7 +4,7 @@ import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from vk_control_plane.operations.arguments import Arguments, Name, parse
+from vk_control_plane.operations.arguments import Arguments, Document, Name, parse
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
@@ -13,7 +13,6 @@ from vk_control_plane.store.database import Tx
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
 from vk_schemas.tools import Rule
-from vk_schemas.values import Json
 
 ROLES = tomllib.loads(Path(__file__).with_name("roles.toml").read_text())
 
@@ -42,7 +41,7 @@ async def list_rules(call: Call, args: Arguments) -> Reply:
 
 
 class AddRule(Arguments):
-    rule: Json
+    rule: Document
 
 
 @operation("admin", Role.OPERATOR, "idempotent")

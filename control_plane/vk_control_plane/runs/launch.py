@@ -12,6 +12,7 @@ import anyio
 from sqlalchemy import delete, insert
 
 from vk_control_plane.board import tasks as board
+from vk_control_plane.gateway.own_tools import OWN_TOOLS
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import new_run_handle
 from vk_control_plane.runs import attempts, prompt
@@ -160,6 +161,7 @@ def _launch(
     way_in = {HANDLE_VARIABLE: handle, SOCKET_VARIABLE: str(home.work(envelope.subject.id).bridge_socket)}
     known, restricted = recognise(checked.profile.provider, found.command), checked.tools.restricted
     asking = {name: value for kind in restricted for name, value in known.asking_env.get(kind, {}).items()}
+    offered = [tool["qualifiedName"] for entry in checked.tools.entries for tool in entry["tools"]]
     own_secrets = [handle, *secrets_in({**found.env, **found.agent_env})]
     own_secrets += [secret for login in found.logins.values() for secret in secrets_in_file(Path(login))]
     return {
@@ -175,7 +177,7 @@ def _launch(
         "logins": found.logins,
         "autoloads": found.autoloads,
         "sandbox": confinement,
-        "relay": {"command": bridge.command, "env": {**bridge.env, **way_in}},
+        "relay": {"command": bridge.command, "env": {**bridge.env, **way_in}, "tools": [*offered, *OWN_TOOLS]},
         "held": {"env": checked.tools.kept_of(call.caller.env), "secrets": own_secrets},
         "restricted": restricted,
         "prompt": prompt.render(envelope),

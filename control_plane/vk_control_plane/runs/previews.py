@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from pydantic import Field
 
 from vk_control_plane.board import tasks as board
-from vk_control_plane.operations.arguments import Arguments, Name
+from vk_control_plane.operations.arguments import Arguments, Document, Name
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
@@ -68,7 +68,7 @@ async def preview_launch(call: Call, args: PreviewLaunch) -> Reply:
 
 class ExplainPolicy(Arguments):
     tool: Name = Field(description="SERVER/TOOL, or shell, edit, read or network")
-    arguments: Json = {}
+    arguments: Document = {}
     agent: Name | None = None
     project: Name | None = None
 

@@ -162,6 +162,6 @@ class _Supervisor:
 
     async def _relay_stop(self, following: anyio.CancelScope) -> None:
         await self._plane.store.watch(journal.state_of(self._id), lambda tx: attempts.get(tx, self._id).stop_requested)
-        self._gateway.stopping = True
+        self._gateway.stop()
         following.deadline = anyio.current_time() + _STOP_SECONDS  # after which it is killed
         await self._sender.send(encode({"stop": True}))

@@ -16,6 +16,8 @@ _TAKE_SEQUENCES = Prepared(
     .returning(attempts.c.task_id, attempts.c.last_sequence)
 )
 
+DEFINITIONS = "definitions"  # the topic woken when a tool server or a credential is changed
+
 
 def output_of(attempt_id: str) -> str:
     """The topic woken by every event of a run."""

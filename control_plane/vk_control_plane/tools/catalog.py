@@ -1,26 +1,12 @@
 """Compiles `run-tool-catalog/v1`: every tool of a run's servers, its name, and the rules that decide it. Pure."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from vk_control_plane.policy import gate, matching
 from vk_control_plane.tools.servers import Stored
 from vk_schemas.runner import Action
-from vk_schemas.tools import Credential, Rule, Ruling
-from vk_schemas.values import Json, digest, fingerprint, present
-
-_NAME_CHARS = 64 - len("mcp__veritas-run__")  # models take 64, and clients put that in front
-_PORTABLE = re.compile(r"[A-Za-z0-9_-]+")
-
-
-def qualified_name(server_id: str, tool: str) -> str:
-    """`SERVER__TOOL`. One that must be altered, or could be another pair's, ends with a hash of the real names."""
-    name = f"{server_id}__{tool}"
-    unambiguous = name.index("__") == len(server_id) and not re.search(r"_[0-9a-f]{8}\Z", name)
-    if unambiguous and len(name) <= _NAME_CHARS and _PORTABLE.fullmatch(name):
-        return name
-    portable = "_".join(_PORTABLE.findall(f"{server_id[:16]}__{tool}"))
-    return f"{portable[: _NAME_CHARS - 9]}_{fingerprint([server_id, tool])[:8]}"
+from vk_schemas.tools import Credential, Rule, Ruling, qualified_name
+from vk_schemas.values import Json, digest, present
 
 
 def action(server_id: str, tool: Json, arguments: Json, summary: str = "") -> Action:

@@ -76,7 +76,9 @@ async def _ask(plane: Plane, stored: Stored, client: Mapping[str, str]) -> Json:
                 return of_session(stored.record["digest"], connection, session)
     except Refusal as why:
         error = f"{why}{_NO_LEASE if server.credential_ids and not wanted else ''}"
-        return _record(server.id, stored.record["digest"], status="failed", error=error, tools=[])
+    except Exception as unexpected:  # its text may quote a credential
+        error = f"The tool server {server.id} could not be discovered ({type(unexpected).__name__})."
+    return _record(server.id, stored.record["digest"], status="failed", error=error, tools=[])
 
 
 def of_session(definition_digest: str, connection: Connection, session: Session) -> Json:

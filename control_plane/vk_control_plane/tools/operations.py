@@ -8,7 +8,7 @@ from pydantic import Field
 from sqlalchemy import delete, select
 
 from vk_control_plane.credentials import definitions
-from vk_control_plane.operations.arguments import Arguments, Name, parse
+from vk_control_plane.operations.arguments import Arguments, Document, Name, parse
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
@@ -100,7 +100,7 @@ async def discover_tool_server(call: Call, args: Discover) -> Reply:
 
 
 class SaveServer(Arguments):
-    definition: Json
+    definition: Document
     mode: Literal["add", "create", "update"] = Field("add", description="`add` replaces; `update` accepts nothing")
 
 
@@ -170,7 +170,7 @@ async def delete_tool_server(call: Call, args: OnServer) -> Reply:
             raise Refusal(f"The profile {users[0]} uses it. Change or remove that first, or disable the server.")
         tx.run(delete(tables.tool_servers).where(tables.tool_servers.c.id == args.server_id))
         journal.record(tx, "tool_server.deleted", {"serverId": args.server_id})
-        tx.topics.add(servers.TOPIC)
+        tx.topics.add(journal.DEFINITIONS)
 
     await call.write(write)
     return Reply({"serverId": args.server_id, "deleted": True})

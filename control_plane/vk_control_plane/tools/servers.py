@@ -16,8 +16,6 @@ from vk_schemas.text import one_line
 from vk_schemas.tools import LOOPBACK, PLACEHOLDER, Credential, Header, Http, Stdio, ToolServer
 from vk_schemas.values import Json, now
 
-TOPIC = "tool-servers"  # woken when one is changed or deleted
-
 
 @dataclass(frozen=True)
 class Stored:
@@ -74,7 +72,7 @@ def store(tx: Tx, server: ToolServer, search_path: str) -> None:
     else:
         tx.run(insert(tool_servers), id=server.id, definition=record, search_path=search_path, accepted={})
     journal.record(tx, "tool_server.defined", record)
-    tx.topics.add(TOPIC)
+    tx.topics.add(journal.DEFINITIONS)
 
 
 def _named(server: ToolServer) -> list[str]:

@@ -18,7 +18,8 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from vk_control_plane.upstreams.session import Listener, Session
+from vk_control_plane.upstreams.messages import UNREADABLE
+from vk_control_plane.upstreams.session import Listener, ServerGone, Session
 from vk_providers.streams import GONE
 from vk_schemas.limits import MESSAGE_BYTES
 from vk_schemas.lines import Oversized
@@ -32,9 +33,29 @@ for name in ("mcp.client", "httpx2", "httpcore2"):
     logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
 
+class _Capped(httpx2.AsyncByteStream):
+    """The SDK bounds an event, but not a JSON body."""
+
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            if (size := size + len(chunk)) > MESSAGE_BYTES:
+                raise httpx2.StreamError("too long")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
 @cache
 def _trust(certificates: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=certificates) if certificates else httpx2.create_ssl_context()
+    try:
+        return ssl.create_default_context(cafile=certificates) if certificates else httpx2.create_ssl_context()
+    except OSError as error:
+        raise ServerGone(f"SSL_CERT_FILE could not be loaded: {error.strerror}") from None
 
 
 def _proxy(url: str, env: Mapping[str, str]) -> str | None:
@@ -62,8 +83,13 @@ async def connect(
         on_token(request.headers.get_list("authorization") if auth else [])
 
     async def answered(response: httpx2.Response) -> None:
+        kind = response.headers.get("content-type", "")
+        if "event-stream" not in kind and isinstance(response.stream, httpx2.AsyncByteStream):
+            response.stream = _Capped(response.stream)
         if response.request.method == "POST" and response.status_code == 401 and not auth:
             session.end(UNAUTHORISED)
+        elif response.request.method == "POST" and response.status_code >= (501 if "json" in kind else 500):
+            session.end(f"it answered HTTP {response.status_code}")
 
     async def speak() -> None:
         with suppress(*GONE):
@@ -82,6 +108,8 @@ async def connect(
                 session.end(UNAUTHORISED if "Authorization" in cause else f"the connection failed ({cause})")
             elif failure is SessionNotFoundError and isinstance(item.message, types.JSONRPCError):
                 item.message.error.message = "it had forgotten the session, so nothing ran. Call it again"
+            elif isinstance(item.message, types.JSONRPCError) and item.message.error.code == types.PARSE_ERROR:
+                item.message.error.message = UNREADABLE  # the SDK's own would quote pieces of the answer
             line = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode()
             session.receive(Oversized(line[:100]) if len(line) > MESSAGE_BYTES else line)
             if failure is SessionNotFoundError:
@@ -89,7 +117,7 @@ async def connect(
 
     unsent: asyncio.Queue[Json] = asyncio.Queue()
     client = httpx2.AsyncClient(
-        headers=headers,
+        headers={**headers, "accept-encoding": "identity"},  # so that the cap is on what is held
         auth=auth,
         timeout=httpx2.Timeout(None, connect=30),
         verify=await anyio.to_thread.run_sync(_trust, env.get("SSL_CERT_FILE")),

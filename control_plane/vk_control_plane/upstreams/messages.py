@@ -1,13 +1,18 @@
 """JSON-RPC messages whose results stay as the bytes that arrived. Pure."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from mcp.types import PARSE_ERROR
 
+from vk_schemas.limits import MESSAGE_BYTES
 from vk_schemas.values import Json, compact
 
 Result = dict[str, msgspec.Raw]
+
+UNREADABLE = f"its answer is not what MCP requires, or is over {MESSAGE_BYTES} bytes"
 
 
 class Message(msgspec.Struct, gc=False):
@@ -29,11 +34,15 @@ def decode(line: bytes) -> Message | None:
         line.decode()  # what is left unparsed is left unchecked
         return _message(line)
     except (ValueError, RecursionError):
-        try:  # JavaScript servers cut strings between surrogates, which only the standard library reads
-            lenient = json.loads(line.decode("utf-8-sig", errors="replace"), parse_constant=str)
-            return _message(compact(lenient).encode(errors="replace"))
-        except (ValueError, RecursionError):
-            return None
+        lenient = None
+    # JavaScript servers cut strings between surrogates, which only the standard library reads.
+    with suppress(ValueError, RecursionError):
+        lenient = json.loads(line.decode("utf-8-sig", errors="replace"), parse_constant=str)
+        return _message(compact(lenient).encode(errors="replace"))
+    match lenient:
+        case {"id": int(number), "jsonrpc": _, **rest} if "method" not in rest:
+            return Message(number, error={"code": PARSE_ERROR, "message": UNREADABLE})
+    return None
 
 
 def as_line(message: Json) -> bytes:

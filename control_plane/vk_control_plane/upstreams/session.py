@@ -64,6 +64,7 @@ class Session:
         self._meta: Json = {}
         self._waiting: dict[int | str | None, _Waiting] = {}
         self._questions: dict[object, anyio.CancelScope] = {}
+        self._between_rounds: set[anyio.CancelScope] = set()
 
     async def open(self) -> None:
         """The handshake comes first, because some servers exit at any other opening."""
@@ -116,12 +117,22 @@ class Session:
             for key, question in asked.items() if isinstance(asked, dict) else ():
                 match question:
                     case {"method": "elicitation/create", "params": dict(form)}:
-                        answers[key] = await self.listener.answer(form, progress or self._tell_callers)
+                        answers[key] = await self._ask_between_rounds(form, progress)
                     case _:
                         raise ServerError("it asked for something other than a form, which Veritas does not offer")
             state = messages.field(result, "requestState")
             params = present(name=tool, arguments=arguments, inputResponses=answers or None, requestState=state)
         raise ServerError(f"it asked more than {_ROUNDS} rounds of questions")
+
+    async def _ask_between_rounds(self, form: Json, progress: Progress | None) -> Json:
+        self._between_rounds.add(waiting := anyio.CancelScope())
+        try:
+            with waiting:
+                if not self.why_ended:
+                    return await self.listener.answer(form, progress or self._tell_callers)
+            raise ServerGone(self.why_ended)
+        finally:
+            self._between_rounds.remove(waiting)
 
     async def request(
         self, method: str, params: Json, timeout: float = math.inf, progress: Progress | None = None
@@ -157,6 +168,8 @@ class Session:
         self.ended.set()
         for number in self._waiting:
             self._deliver(Message(number))
+        for question in self._between_rounds:
+            question.cancel()
 
     def receive(self, line: bytes) -> None:
         if isinstance(line, Oversized):

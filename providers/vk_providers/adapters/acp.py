@@ -29,12 +29,7 @@ _ROUTINE = {"available_commands_update", "config_option_update", "current_mode_u
 # Never `allow_always`: the agent would stop asking, and nothing that followed would meet the policy.
 _OPTIONS = {"approved": ("allow_once",), "rejected": ("reject_once", "reject_always"), "cancelled": ()}
 # How agents title a call to one of the bridge's tools.
-_BRIDGED = re.compile(r"(mcp_+)?veritas[-_]run[-_/]+[\w-]+|[\w-]+ \(veritas-run MCP Server\)")
-
-
-def _is_bridged(call: Json) -> bool:
-    """The bridge judges such a call, exactly, so the agent's own request about it needs no second look."""
-    return call.get("kind", "other") == "other" and bool(_BRIDGED.fullmatch(str(call.get("title"))))
+_BRIDGED = re.compile(r"(?:mcp__?)?veritas[-_]run(?:__|[-_/])([\w-]+)|([\w-]+) \(veritas-run MCP Server\)")
 
 
 class Acp(JsonRpcAdapter):
@@ -120,13 +115,18 @@ class Acp(JsonRpcAdapter):
         call = self._merge(params["toolCall"])
         self._announce(call)
         decision: Decision = (
-            {"outcome": "approved"} if _is_bridged(call) else await self.host.permit(self._action(call))
+            {"outcome": "approved"} if self._is_bridged(call) else await self.host.permit(self._action(call))
         )
         for kind in _OPTIONS[decision["outcome"]]:
             if kind in options:
                 meta = {"_meta": {"veritas/note": decision["note"]}} if "note" in decision else {}
                 return {"outcome": {"outcome": "selected", "optionId": options[kind]}, **meta}
         return {"outcome": {"outcome": "cancelled"}}
+
+    def _is_bridged(self, call: Json) -> bool:
+        """The bridge judges such a call, exactly, so the agent's own request about it needs no second look."""
+        named = call.get("kind", "other") == "other" and _BRIDGED.fullmatch(str(call.get("title")))
+        return bool(named and (named[1] or named[2]) in self.launch["relay"]["tools"])
 
     def _report(self) -> None:
         tokens = self._tokens
@@ -141,7 +141,7 @@ class Acp(JsonRpcAdapter):
     def _announce(self, call: Json) -> None:
         if call["toolCallId"] not in self._announced:
             self._announced.add(call["toolCallId"])
-            self.started(call["toolCallId"], self._action(call), bridged=_is_bridged(call))
+            self.started(call["toolCallId"], self._action(call), bridged=self._is_bridged(call))
 
     def _tool_call(self, update: Json) -> None:
         call = self._merge(update)
