@@ -1,0 +1,85 @@
+"""Checks that this machine can run agents, and says what its sandbox does and does not enforce."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from typing import Literal, get_args
+
+import anyio
+
+from vk_control_plane import settings
+from vk_control_plane.operations.arguments import Arguments
+from vk_control_plane.operations.context import Call
+from vk_control_plane.operations.identity import Role
+from vk_control_plane.operations.registry import Reply, operation
+from vk_control_plane.profiles import catalog
+from vk_control_plane.workspaces.git import Git
+from vk_providers import sandbox
+from vk_schemas import Refusal, __version__
+from vk_schemas.values import now
+
+Status = Literal["pass", "warn", "fail", "skip"]
+
+_OLDEST_GIT = 2, 38
+_ENFORCED = (
+    "An agent writes only its worktree, home and temporary directory. It cannot read Veritas's private state, other "
+    "runs, the usual secret stores or other processes' environments. Sockets are closed to it, except as said below."
+)
+_NEVER_ENFORCED = "The network is open, and an agent can read any file of yours that is not in a known secret store."
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    label: str
+    status: Status
+    message: str
+
+
+async def _git(call: Call) -> list[Check]:
+    path = os.pathsep.join(filter(os.path.isabs, call.caller.env.get("PATH", os.defpath).split(os.pathsep)))
+    try:
+        said = await Git.of("/", path)("--version")
+    except Refusal as why:
+        return [Check("git", "Git", "fail", str(why))]
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) < _OLDEST_GIT:
+        return [Check("git", "Git", "fail", f"{said} is too old. Install git 2.38 or later.")]
+    return [Check("git", "Git", "pass", said)]
+
+
+async def _daemon(call: Call) -> list[Check]:
+    message = f"Version {__version__}, pid {os.getpid()}, with its state in {call.plane.home.root}."
+    return [Check("daemon", "Daemon", "pass", message)]
+
+
+async def _sandbox(call: Call) -> list[Check]:
+    preference = await call.read(lambda tx: settings.get(tx, "sandbox.backend"))
+    try:
+        backend = await anyio.to_thread.run_sync(sandbox.choose, preference, call.caller.env)
+    except Refusal as why:
+        return [Check("sandbox", "Sandbox", "fail", str(why))]
+    return [
+        Check("sandbox", "Sandbox", "pass", f"{backend}. {_ENFORCED}"),
+        Check("sandbox-gaps", "Not enforced", "warn", " ".join([*sandbox.gaps(backend), _NEVER_ENFORCED])),
+    ]
+
+
+async def _unconfined(call: Call) -> list[Check]:
+    if names := [profile.name for profile in await call.read(catalog.load) if profile.sandbox == "none"]:
+        message = f"With `--sandbox none`, these can do all that you can, even approve themselves: {', '.join(names)}."
+        return [Check("profiles", "Profiles", "warn", message)]
+    return [Check("profiles", "Profiles", "pass", "Every profile is sandboxed.")]
+
+
+_CHECKS: list[Callable[[Call], Awaitable[list[Check]]]] = [_git, _daemon, _sandbox, _unconfined]
+
+
+@operation("admin", Role.OPERATOR, "read")
+async def doctor(call: Call, args: Arguments) -> Reply:
+    """Check this installation, and say what the sandbox does and does not enforce."""
+    checks = [check for examine in _CHECKS for check in await examine(call)]
+    summary = {status: sum(check.status == status for check in checks) for status in get_args(Status)}
+    return Reply(
+        {"ok": not summary["fail"], "generatedAt": now(), "summary": summary, "checks": list(map(asdict, checks))}
+    )
