@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -81,6 +82,7 @@ class Worktree:
 
     async def tree(self) -> str:
         """The files as they are now, less ignored ones. Neither they nor the index are touched."""
+        await anyio.to_thread.run_sync(_remove_traps, self.path)
         with tempfile.TemporaryDirectory(prefix="veritas-", dir=self.git_dir) as scratch:
             index = Path(scratch, "index")
             # With its timestamp, which git needs in order to notice a change made in the same instant.
@@ -160,6 +162,16 @@ class Worktree:
 
     async def submodule_edits(self) -> list[str]:
         return await submodules.edited(self.git, self.git_dir)
+
+
+def _remove_traps(worktree: Path) -> None:
+    """Git would wait for ever at a FIFO in the place of `.gitignore`, say, or `.git/HEAD`. A FIFO holds no work."""
+    for parent, _, names, directory in os.fwalk(worktree):
+        in_git = ".git" in parent.removeprefix(str(worktree)).split(os.sep)
+        for name in (name for name in names if in_git or name.startswith(".git")):
+            with suppress(OSError):
+                if stat.S_ISFIFO(os.lstat(name, dir_fd=directory).st_mode):
+                    os.unlink(name, dir_fd=directory)
 
 
 def _copy(repo: Path, worktree: Path, patterns: list[str]) -> list[str]:

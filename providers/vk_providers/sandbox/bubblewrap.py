@@ -18,6 +18,7 @@ from vk_schemas.sandbox import Confinement
 _ALWAYS = ("--unshare-pid", "--die-with-parent", "--cap-drop", "ALL")
 # Root without capabilities may not make a user namespace of its own. It remains the owner of its files.
 _NOT_ROOT = ("--unshare-user", "--uid", "1000", "--gid", "1000")
+_MOST_ENTRIES = 500  # each takes a mount, and bubblewrap's time grows with the square of their number
 
 
 def probe(search_path: str) -> str:
@@ -87,11 +88,12 @@ def _rebuild_around_hidden_files(paths: Paths) -> dict[str, str]:
 
     Changes `paths`, and returns the links that those directories hold.
     """
-    holders = {os.path.dirname(path) for path in paths if paths[path] == "hidden" and not os.path.isdir(path)}
+    files = [path for path in paths if paths[path] == "hidden" and os.path.isfile(path) and os.access(path, os.R_OK)]
+    holders = [path for path in {*map(os.path.dirname, files)} - {"/"} if access(paths, path) == "read"]
     links = {}
-    for holder in [path for path in holders - {"/"} if access(paths, path) == "read" and os.access(path, os.R_OK)]:
-        paths[holder] = "hidden"
-        with os.scandir(holder) as entries:
+    for holder in holders:
+        if os.access(holder, os.R_OK) and len(entries := list(os.scandir(holder))) <= _MOST_ENTRIES:
+            paths[holder] = "hidden"
             for entry in entries:
                 if entry.is_symlink():
                     links[entry.path] = os.readlink(entry)

@@ -18,6 +18,7 @@ from vk_schemas.sandbox import Confinement
 
 _CATALOG: dict[str, list[str]] = tomllib.loads(Path(__file__).with_name("catalog.toml").read_text())
 _XDG = {"~/.config/": "$XDG_CONFIG_HOME/", "~/.local/share/": "$XDG_DATA_HOME/", "~/.cache/": "$XDG_CACHE_HOME/"}
+_PUBLIC = ("/dev/", "/nix/store/", "/gnu/store/")
 
 
 def for_run(
@@ -33,7 +34,7 @@ def for_run(
     hidden: Sequence[str],
 ) -> Confinement:
     """The preset `workspace`. `git_dir` is the repository's own, and `pointers` are the worktree's `.git` files."""
-    essential = [str(git_dir), sys.prefix, sys.base_prefix, *filter(os.path.isabs, sys.path)]
+    essential = [str(git_dir), agent.command[0], sys.prefix, sys.base_prefix, *filter(os.path.isabs, sys.path)]
     settings = [entry for value in agent.env.values() for entry in value.split(os.pathsep)]
     words = [*essential, str(checkout), *agent.command, *settings, "/etc/resolv.conf"]
     mentioned = [word for word in words if os.path.isabs(word) and os.path.exists(word)]
@@ -92,7 +93,8 @@ def _machine(client_env: Env) -> presets.Machine:
     with suppress(KeyError):  # a container's user may have no account
         homes.append(pwd.getpwuid(os.getuid()).pw_dir)
     homes = _real(filter(os.path.isabs, homes))
-    variables = {name: value.removeprefix("unix://") for name, value in client_env.items() if value}
+    values = {name: value.removeprefix("unix://") for name, value in client_env.items()}
+    variables = {name: value for name, value in values.items() if value and "://" not in value}
     directory = lru_cache(maxsize=None)(os.path.realpath)
 
     def resolve(path: str) -> str:
@@ -104,12 +106,12 @@ def _machine(client_env: Env) -> presets.Machine:
         kind: list(dict.fromkeys(resolve(path) for entry in entries for path in _places(entry, homes, variables)))
         for kind, entries in _CATALOG.items()
     }
+    # Dotfile managers link a store's files, one by one, to somewhere else.
+    found["secrets"] += [path for store in found["secrets"] for path in _linked_files(store)]
     # A variable or a link may lead anywhere: HISTFILE=/dev/null, say.
     too_wide = {"/", *homes, *(parent for home in homes for parent in presets.ancestors(home)), *found["temporary"]}
     for kind in ("secrets", "runtime"):
-        found[kind] = [path for path in found[kind] if path not in too_wide and not path.startswith("/dev/")]
-    # Dotfile managers link a store's files, one by one, to somewhere else.
-    found["secrets"] += [path for store in found["secrets"] for path in _linked_files(store)]
+        found[kind] = [path for path in found[kind] if path not in too_wide and not path.startswith(_PUBLIC)]
     return presets.Machine(**found)
 
 
