@@ -81,7 +81,7 @@ def test_bad_commands(world):
         (["profiles", "add", "x", "--provider", "magic"], "Unknown provider"),
         (["profiles", "add", "x", "--provider", "acp-stdio"], "needs the agent's command"),
         (["profiles", "add", "x", "--provider", "claude-code", "--env", "KEY=value"], "not its value"),
-        (["profiles", "add", "x", "--provider", "claude-code", "--sandbox", "workspace"], "'none'"),
+        (["profiles", "add", "x", "--provider", "claude-code", "--sandbox", "loose"], "'none'"),
         (["profiles", "remove", "codex"], "No profile named"),
         (["worktrees", "setup", "--copy", "../secrets"], "inside the repository"),
         (["approvals", "approve", "nothing"], "Approval not found"),

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.mcp_client import LEGACY, MODERN, ToolError
-from tests.support.world import alive, await_exit, kill, script
+from tests.support.world import alive, await_exit, kill, pid_inside, script
 
 ROOT = Path(__file__).parents[1]
 CHUNKS = 1500
@@ -37,6 +37,7 @@ def test_killing_the_daemon_at_random_points_changes_nothing(world, mcp, seed):
         """
     )
     agent = world.await_event(task, "agent.started")["pid"]
+    inside = pid_inside(agent)
     points = sorted(random.Random(seed).sample(range(CHUNKS), 4))
     seen, heard = [], 0
     for event in world.follow(task):
@@ -56,7 +57,7 @@ def test_killing_the_daemon_at_random_points_changes_nothing(world, mcp, seed):
 
     assert world.settle(task)["status"] == "complete"
     assert points == []
-    assert world.worktree(task).read("pids.txt") == f"{agent} {agent} "
+    assert world.worktree(task).read("pids.txt") == f"{inside} {inside} "
     assert world.events(task) == seen
     assert [event["sequence"] for event in seen] == list(range(1, len(seen) + 1))
     assert world.said(task).split() == [str(n) for n in range(CHUNKS)]
@@ -195,6 +196,7 @@ def test_a_new_vk_replaces_an_old_daemon_and_runs_go_on(world, mcp):
         world.daemon_pid,
         another_version(world, "99.0.0"),
     )
+    inside = pid_inside(agent)
     assert world.vk_json("daemon", "status", program=newer)["pid"] == old
 
     with ThreadPoolExecutor(2) as pool:
@@ -212,7 +214,7 @@ def test_a_new_vk_replaces_an_old_daemon_and_runs_go_on(world, mcp):
     assert world.vk_json("daemon", "status")["version"] == "99.0.0"  # the old relay started the recorded daemon
     world.vk("approvals", "approve", world.only_approval())
     assert world.settle(task)["status"] == "complete"
-    assert world.worktree(task).read("pid.txt") == str(agent)
+    assert world.worktree(task).read("pid.txt") == str(inside)
 
     world.vk("daemon", "stop")
     shutil.rmtree(world.root / "99.0.0")

@@ -27,9 +27,12 @@ def test_an_assistant_cannot_remove_the_operators_verify_lines(world, mcp):
 
 
 def test_a_runs_handle_reads_its_own_task_while_the_run_lasts(world, mcp):
-    other, saved = mcp.create(), world.root / "handle"
-    task = world.start(f"write({str(saved)!r}, os.environ['VK_RUN_TOOL_BRIDGE_HANDLE']); ask('make')")
-    approval, as_run = world.pending(task), {"VK_RUN_TOOL_BRIDGE_HANDLE": saved.read_text()}
+    other = mcp.create()
+    approval = world.pending(
+        task := world.start("write('handle', os.environ['VK_RUN_TOOL_BRIDGE_HANDLE']); ask('make')")
+    )
+    saved = (world.worktree(task).path / "handle").rename(world.root / "handle")
+    as_run = {"VK_RUN_TOOL_BRIDGE_HANDLE": saved.read_text()}
     world.vk("daemon", "stop")
 
     assert json.loads(world.vk("call", "get_task", json.dumps({"id": task}), env=as_run).stdout)["id"] == task

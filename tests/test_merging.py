@@ -62,8 +62,10 @@ def test_a_conflict_is_reported_by_file_with_nothing_half_done_and_an_agent_can_
     assert (state_of(world.repo), state_of(worktree)) == before
 
     worktree.git("merge", "main", check=False)
-    idle = "assert 'markers:' + chr(10) * 2 + '- app.txt' in prompt; sh('git add --all')"
+    idle = "assert 'markers:' + chr(10) * 2 + '- app.txt' in prompt"
     assert "conflict markers in app.txt, new.txt" in world.again(task, idle)["reason"]
+    worktree.git("add", "--all")  # git now takes them for resolved
+    assert "conflict markers in app.txt, new.txt" in world.again(task, "pass")["reason"]
     assert "conflict markers" in mcp.refusal("merge_task", id=task)
     assert world.again(task, EDIT)["changedFiles"] == ["app.txt", "new.txt"]
     mcp.text("merge_task", id=task)

@@ -89,6 +89,7 @@ def test_a_background_process_that_exits_does_not_linger_as_a_zombie(world):
 
 
 def test_a_runner_killed_while_no_daemon_runs(world):
+    world.sandbox = "none"  # under bubblewrap the agent would die with its runner
     approval = world.pending(task := world.start("request('make'); hang()"))
     agent, runner = world.await_event(task, "agent.started")["pid"], world.runner_pid(task)
     world.vk("daemon", "stop")
@@ -128,7 +129,7 @@ def test_the_agent_gets_only_its_allowlist_from_the_client_that_started_it(world
     assert env.pop("PATH") == f"{wanted.pop('PATH')}:{os.path.dirname(sys.executable)}"
     assert wanted.items() <= env.items()
     ours = {"HOME", "TMPDIR", "VERITAS_ATTEMPT_ID", "VK_RUN_TOOL_BRIDGE_HANDLE"}
-    assert env.keys() - wanted.keys() - {"LC_CTYPE", "__CF_USER_TEXT_ENCODING"} == ours
+    assert env.keys() - wanted.keys() - {"LC_CTYPE", "PWD", "__CF_USER_TEXT_ENCODING"} == ours
     assert env["HOME"] == str(world.state / "work" / task / "home")
     for pid in (world.daemon_pid, world.runner_pid(task)):
         assert not psutil.Process(pid).environ().keys() & {*extra, "NAMED", "FIRST"}

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.scripted_model import ScriptedModel
-from tests.support.world import alive, kill
+from tests.support.world import alive, kill, unavailable
 
 pytestmark = [pytest.mark.real_agent, pytest.mark.timeout(240)]
 
@@ -28,10 +28,6 @@ BINARIES = {
 }
 KEY = "dummy-key-0123456789"
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("VK_REQUIRE_AGENTS") else pytest.skip)(reason)
 
 
 @pytest.fixture
@@ -96,8 +92,10 @@ def write_file(agent, name, text):
     }[agent]
 
 
-def run_command(agent, line):
+def run_command(agent, line, backend="bubblewrap"):
+    """Codex asks to leave its own sandbox. Under Landlock it has none, and asks about every command."""
     escalated = {"sandbox_permissions": "require_escalated", "justification": "It is needed."}
+    escalated = escalated if backend == "bubblewrap" else {}
     return {
         "claude-code": {"call": "Bash", "args": {"command": line}},
         "codex": {"call": "exec_command", "args": {"cmd": line, **escalated}},
@@ -125,8 +123,8 @@ def test_from_a_task_to_a_merged_change(world, model, agent, backend):
     world.repo.commit({"AGENTS.md": "House rule: prefer tabs.\n"})
     model.turns += [
         {"say": "Starting.", **write_file(agent, "fix.txt", "fixed")},
-        run_command(agent, "touch approved.txt"),
-        run_command(agent, "touch rejected.txt"),
+        run_command(agent, "touch approved.txt", backend),
+        run_command(agent, "touch rejected.txt", backend),
         {"say": "All done."},
     ]
     assistant = world.connect(capabilities={"elicitation": {}})
@@ -256,9 +254,27 @@ def test_codex_uses_its_own_login_file(world, model):
 def test_codex_keeps_its_key_from_the_commands_it_runs(world, model, backend):
     install(world, "codex", model)
     model.turns += [{"call": "exec_command", "args": {"cmd": "env > env.txt"}}, {"say": "Done."}]
-    assert world.settle(task := start(world, "codex"))["status"] == "complete"
+    task = start(world, "codex")
+    if backend == "landlock":
+        world.vk("approvals", "approve", world.pending(task)["id"])
+    assert world.settle(task)["status"] == "complete"
     assert "PATH=" in world.worktree(task).read("env.txt")
     assert KEY not in world.worktree(task).read("env.txt")
+
+
+def test_codex_without_its_own_sandbox_asks_about_what_that_would_have_stopped(world, model):
+    install(world, "codex", model)
+    world.vk("config", "set", "sandbox.backend", "landlock")
+    line = f"git ls-remote {model.url}/repository"
+    model.turns += [write_file("codex", "../home/outside.txt", "x"), run_command("codex", line, "landlock")]
+    model.turns.append({"say": "Done."})
+    task = start(world, "codex")
+    for action in ("outside.txt", line):
+        approval = world.pending(task)
+        assert action in approval["action"]
+        world.vk("approvals", "reject", approval["id"])
+    assert world.settle(task)["ended"]
+    assert not (world.state / "work" / task / "home/outside.txt").exists()
 
 
 def test_a_profile_chooses_the_model(world, model, agent):

@@ -105,6 +105,7 @@ def test_the_diff_is_live_bounded_and_cannot_be_hidden(world, mcp):
 
 
 def test_nothing_that_an_agent_plants_is_run_by_our_git(world, mcp):
+    world.sandbox = "none"  # only an unconfined agent can write to the git directory
     ran = world.root / "ran"
     world.repo.git("config", "core.hooksPath", ".husky")
     task = world.finish(
@@ -156,6 +157,7 @@ def test_a_sparse_checkout_and_a_branch_named_veritas(world, mcp):
 
 
 def test_a_lock_left_by_a_killed_git_does_not_block_the_task(world):
+    world.sandbox = "none"  # only an unconfined agent can write to the git directory
     task = world.finish("write('a.txt'); sh('touch $(git rev-parse --git-path index.lock)')")
     assert world.worktree(task).git("status", "--porcelain") == ""
 
@@ -168,6 +170,7 @@ def test_a_renamed_branch_is_refused_with_a_fix_that_works(world, mcp):
 
 
 def test_a_copied_secret_reaches_neither_a_commit_nor_the_journal(world):
+    world.sandbox = "none"  # only an unconfined agent can write to the git directory
     world.repo.write(".env", "MODE=development\r\nexport DB_PASS='hunter2hunter2'\r\n")
     world.vk("worktrees", "setup", "--copy", ".env")
     run = world.settle(world.start("write('a.txt'); sh('git add --force .'); say(Path('.env').read_text())"))
@@ -206,6 +209,7 @@ def test_commit_policy_required_fails_an_empty_diff(world, mcp):
 
 
 def test_commit_policy_forbidden_leaves_the_branch_where_it_was(world, mcp):
+    world.sandbox = "none"  # only an unconfined agent can write to the git directory
     sneak = "sh('git add . && git -c user.name=a -c user.email=a@b commit -qm mine')"
     task = world.finish(f"write('a.txt'); {sneak}; write('b.txt')", commitPolicy="forbidden")
     assert world.repo.git("rev-parse", f"veritas-{task}") == world.repo.head

@@ -15,12 +15,17 @@ from functools import cached_property
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.mcp_client import McpClient
 
 VK = str(Path(sys.executable).with_name("vk"))
 AGENT = [sys.executable, "-I", str(Path(__file__).with_name("acp_agent.py"))]
 PATIENCE = 60
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("VK_REQUIRE_AGENTS") else pytest.skip)(reason)
 
 
 def script(code):
@@ -55,6 +60,15 @@ def eventually(condition):
     return value
 
 
+def pid_inside(pid):
+    """What `os.getpid()` gives the scripted agent that was started as `pid`, which may be its sandbox."""
+    if psutil.Process(pid).name() != "bwrap":
+        return pid
+    agent = eventually(lambda: [p for p in psutil.Process(pid).children(recursive=True) if p.name() != "bwrap"])[0]
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{agent.pid}/status").read_text().splitlines())
+    return int(status["NSpid"].split()[-1])
+
+
 class Repo:
     def __init__(self, path, env):
         self.path, self._env = Path(path), env
@@ -85,6 +99,9 @@ class Repo:
 
 
 class World:
+    program, agent_command, as_user = VK, AGENT, ()
+    sandbox = None  # of the scripted agent; by default, the default
+
     def __init__(self, root):
         self.root = Path(root).resolve()
         self.user_home, self.state = self.root / "user", self.root / "state"
@@ -101,10 +118,17 @@ class World:
         repo.commit({"app.txt": "one\ntwo\nthree\n", "other.txt": "other\n"})
         return repo
 
-    def vk(self, *args, check=True, env=None, program=VK, **options):
+    def hand_over(self):
+        """Give the files that the test has made to this world's user."""
+
+    def vk(self, *args, check=True, env=None, program=None, **options):
         options = {"cwd": self.repo.path, "input": "", **options}
         done = subprocess.run(
-            [*shlex.split(program), *args], env={**self.env, **(env or {})}, capture_output=True, text=True, **options
+            [*shlex.split(program or self.program), *args],
+            env={**self.env, **(env or {})},
+            capture_output=True,
+            text=True,
+            **options,
         )
         assert done.returncode == 0 or not check, done.stderr
         return done
@@ -121,8 +145,8 @@ class World:
     def call(self, operation, **arguments):
         return json.loads(self.vk("call", operation, "-", input=json.dumps(arguments)).stdout)
 
-    def connect(self, *args, env=None, cwd=None, program=VK, **options):
-        command = [*shlex.split(program), "mcp", *args]
+    def connect(self, *args, env=None, cwd=None, program=None, **options):
+        command = [*shlex.split(program or self.program), "mcp", *args]
         self._clients.append(McpClient(command, env={**self.env, **(env or {})}, cwd=cwd or self.repo.path, **options))
         return self._clients[-1]
 
@@ -132,7 +156,8 @@ class World:
 
     @cached_property
     def agent(self):
-        self.vk("profiles", "add", "scripted", "--provider", "acp-stdio", "--", *AGENT)
+        chosen = ["--sandbox", self.sandbox] if self.sandbox else []
+        self.vk("profiles", "add", "scripted", "--provider", "acp-stdio", *chosen, "--", *self.agent_command)
         return "scripted"
 
     def task(self, code="", **fields):
