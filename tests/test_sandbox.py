@@ -11,17 +11,14 @@ import socket
 import subprocess
 import sys
 import tempfile
-import textwrap
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support import ordinary
 from tests.support.world import World, alive, await_exit, eventually, kill, unavailable
-from vk_providers import sandbox, sockets
-from vk_providers.home import Home
+from vk_providers import sockets
 from vk_providers.sandbox import landlock
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are the Linux backends")
@@ -44,6 +41,17 @@ def works(attempt):
 def connect(path):
     with socket.socket(socket.AF_UNIX) as client:  # by a descriptor, as the path may be too long for an address
         client.connect(f'/proc/self/fd/{os.open(os.path.dirname(path), os.O_PATH)}/{os.path.basename(path)}')
+"""
+AS_TOOL_SERVER = """
+import os, sys
+from vk_providers import sandbox
+from vk_providers.home import Home
+
+backend, hidden, *argv = sys.argv[1:]
+if backend != 'none':
+    light = sandbox.for_tool_server(sandbox.choose(backend, os.environ), Home.from_environment(), [hidden])
+    argv = sandbox.wrap(light, argv)
+os.execv(argv[0], argv)
 """
 
 
@@ -181,6 +189,19 @@ def test_only_its_own_sockets_and_processes_can_be_reached(world, backend):
     assert worked == (set(attempts) if backend == "none" else {"own socket", "remade bridge"})
 
 
+@pytest.mark.parametrize("backend", ["bubblewrap"])
+def test_an_agent_with_a_sandbox_of_its_own_can_start_that_but_reach_no_socket(world, backend):
+    """It is taken for Codex, for which mounts alone close the sockets."""
+    task, path = world.task(), world.root / "early.sock"
+    nest = "subprocess.run('bwrap --unshare-user --ro-bind / / true', shell=True, check=True)"
+    program = put(world.root / "codex.py", trying({"socket": f"connect('{path}')", "nest": nest}) + "exit(str(worked))")
+    world.vk("profiles", "add", "nesting", "--provider=codex-app-server", "--", world.agent_command[0], str(program))
+    with sockets.listen(path):
+        world.hand_over()
+        world.mcp.text("start_agent", id=task, agent="nesting")
+        assert world.settle(task)["reason"].endswith("['nest']")
+
+
 @with_control
 @pytest.mark.parametrize("route", ["vk", "the runner's socket"])
 def test_an_agent_cannot_approve_itself(world, backend, route):
@@ -205,7 +226,7 @@ def test_an_agent_cannot_approve_itself(world, backend, route):
 
 
 @with_control
-@pytest.mark.parametrize("place, ending", [(".", "finish"), (".", "kill the runner"), ("library", "finish")])
+@pytest.mark.parametrize(("place", "ending"), [(".", "finish"), (".", "kill the runner"), ("library", "finish")])
 def test_git_runs_nothing_that_the_agent_planted(world, backend, place, ending):
     ran = world.root / "ran"
     commit = as_user(world, world.repo.path, "git", "rev-parse", "HEAD").stdout.strip()
@@ -354,7 +375,7 @@ def test_without_a_backend_a_launch_is_refused_with_the_fix(world, backend):
 @with_control
 def test_a_tool_server_loses_only_our_state_and_other_credentials(world, backend):
     work, private = world.state / "work" / world.finish("write(os.environ['HOME'] + '/chat')"), world.state / "private"
-    token, cloud = put(world.root / "keys/other.token"), put(world.user_home / ".aws/credentials")
+    token, cloud = put(world.user_home / "keys/other.token"), put(world.user_home / ".aws/credentials")
     with sockets.listen(world.user_home / "database.sock"):
         world.hand_over()
         allowed = {
@@ -376,13 +397,6 @@ def test_a_tool_server_loses_only_our_state_and_other_credentials(world, backend
                 for path in (token, token.parent, private, world.state)
             },
         }
-        light = None
-        if backend != "none":
-            light = sandbox.for_tool_server(sandbox.choose(backend, world.env), Home(world.state), [str(token)])
-        code = trying(allowed | denied) + "print(json.dumps(worked))"
-        # The user wraps it, as that user's daemon would.
-        wrapping = (
-            f"import os, vk_providers.sandbox as s; a = s.wrap({light}, ['{world.agent_command[0]}', '-c', {code!r}])"
-        )
-        done = as_user(world, "/", world.agent_command[0], "-c", f"{wrapping}; os.execv(a[0], a)")
+        python, code = world.agent_command[0], trying(allowed | denied) + "print(json.dumps(worked))"
+        done = as_user(world, "/", python, "-c", AS_TOOL_SERVER, backend, token, python, "-c", code)
     assert set(json.loads(done.stdout or done.stderr)) == set(allowed | denied if backend == "none" else allowed)

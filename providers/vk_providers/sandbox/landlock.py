@@ -99,4 +99,5 @@ def gaps() -> list[str]:
         "do not run git there until then.",
         "An agent can see the names of hidden files and other processes' command lines, "
         "change the modes and times of your files, and use your terminals and /dev/shm.",
+        "A tool server cannot make new entries directly in a directory above a hidden file, such as your home.",
     ]

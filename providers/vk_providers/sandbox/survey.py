@@ -18,6 +18,7 @@ from vk_schemas.sandbox import Confinement
 
 _CATALOG: dict[str, list[str]] = tomllib.loads(Path(__file__).with_name("catalog.toml").read_text())
 _XDG = {"~/.config/": "$XDG_CONFIG_HOME/", "~/.local/share/": "$XDG_DATA_HOME/", "~/.cache/": "$XDG_CACHE_HOME/"}
+_CACHES = (".npm", ".cache", ".local/share/uv")
 _PUBLIC = ("/dev/", "/nix/store/", "/gnu/store/")
 
 
@@ -58,6 +59,10 @@ def for_run(
 
 def for_tool_server(backend: str, home: Home, hidden: Sequence[str]) -> Confinement:
     """The light sandbox. It has the worktrees that exist now, and none made later."""
+    if backend == "landlock":  # nothing can be made directly in a directory above a hidden one, such as the user's home
+        for cache in _CACHES:
+            with suppress(OSError):
+                (Path.home() / cache).mkdir(mode=0o700, parents=True, exist_ok=True)
     shared = [
         str(entry)
         for entry in home.root.glob("work/*/*")
