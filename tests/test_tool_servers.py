@@ -135,6 +135,7 @@ def test_discovery_runs_in_parallel_and_names_every_failure(world, mcp):
     assert "left" not in said
     assert "worktreePath" not in mcp.text("get_task", id=task)
     assert "cannot start today" in world.refusal("launch-preview", task, "--agent", "tooled")
+    assert "cannot start today" in world.vk("doctor").stdout
 
     mcp.text("start_agent", id=task, agent=launch("--optional"))
     assert world.settle(task)["status"] == "complete"

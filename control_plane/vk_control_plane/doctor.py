@@ -9,11 +9,13 @@ from typing import Literal, get_args
 import anyio
 
 from vk_control_plane import settings
+from vk_control_plane.credentials import definitions
 from vk_control_plane.operations.arguments import Arguments
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.profiles import catalog
+from vk_control_plane.tools import provision, servers
 from vk_control_plane.workspaces.git import Git
 from vk_providers import sandbox
 from vk_schemas import Refusal, __version__
@@ -72,7 +74,25 @@ async def _unconfined(call: Call) -> list[Check]:
     return [Check("profiles", "Profiles", "pass", "Every profile is sandboxed.")]
 
 
-_CHECKS: list[Callable[[Call], Awaitable[list[Check]]]] = [_git, _daemon, _sandbox, _unconfined]
+async def _tool_servers(call: Call) -> list[Check]:
+    """Without starting any."""
+    stored, credentials = await call.read(lambda tx: (servers.every(tx), definitions.every(tx)))
+    checks = []
+    for item in (item for item in stored if item.server.enabled):
+        found = item.discovery or {}
+        why = await anyio.to_thread.run_sync(provision.problem, item, credentials, call.caller.env) or found.get(
+            "error"
+        )
+        fine = f"{len(found['tools'])} tools." if found else "It will be discovered at its next launch."
+        checks.append(
+            Check(
+                f"tool-server:{item.server.id}", f"Tool server {item.server.id}", "warn" if why else "pass", why or fine
+            )
+        )
+    return checks
+
+
+_CHECKS: list[Callable[[Call], Awaitable[list[Check]]]] = [_git, _daemon, _sandbox, _unconfined, _tool_servers]
 
 
 @operation("admin", Role.OPERATOR, "read")

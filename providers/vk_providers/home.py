@@ -51,6 +51,7 @@ class RunFiles:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.socket = directory / "runner.sock"
+        self.key = directory / "runner.key"  # the first line that a daemon says to the runner
         self.spool = directory / "spool.jsonl"
         self.outcome = directory / "outcome.json"
         self.log = directory / "runner.log"

@@ -9,7 +9,7 @@ from typing import Literal, NotRequired, TypedDict
 from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json
 
-PROTOCOL = 2  # 1 had no bridge, and so nothing `held`
+PROTOCOL = 2  # 1 has no key, no bridge, and so nothing `held`
 
 Ending = Literal["complete", "failed", "interrupted"]
 ActionKind = Literal["shell", "verify", "read", "edit", "network", "tool", "catalog", "question"]

@@ -10,6 +10,7 @@ from vk_cli.commands import (
     credentials,
     daemon,
     demo,
+    doctor,
     plumbing,
     policy,
     profiles,
@@ -29,7 +30,7 @@ _PANELS = {
     "Run agents": (runs.run, demo.demo, runs.start, runs.stop, runs.logs),
     "Review their work": (results.diff, results.merge),
     "Guard their tools": (policy.launch_preview,),
-    "Connect and configure": (setup.setup, plumbing.mcp, plumbing.call),
+    "Connect and configure": (setup.setup, doctor.doctor, plumbing.mcp, plumbing.call),
 }
 for panel, commands in _PANELS.items():
     for command in commands:

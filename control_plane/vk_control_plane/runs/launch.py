@@ -190,6 +190,7 @@ def _launch(
 
 async def _start_runner(home: Home, launch: Launch) -> None:
     files = home.run(launch["attemptId"])
+    await anyio.Path(files.key).write_bytes(encode({"key": random_id(32)}).strip())
     # Only the runner keeps this socket, so that it answers exactly as long as the runner lives.
     with sockets.listen(files.socket) as listener:
         started = await processes.run(

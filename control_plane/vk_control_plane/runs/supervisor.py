@@ -6,6 +6,7 @@ Nothing here is remembered between daemons. A new one attaches, and the runner a
 import json
 import logging
 import math
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -88,11 +89,13 @@ class _Supervisor:
     async def follow(self, recovering: bool) -> str:
         """Returns when the runner has gone, with what to say if it left no outcome."""
         try:
-            connection = sockets.connect(self._plane.home.run(self._id).socket)
+            connection = sockets.connect((files := self._plane.home.run(self._id)).socket)
         except (FileNotFoundError, ConnectionRefusedError):
             return "The runner was gone when the daemon looked for it: it was killed, or the machine restarted."
         async with await SocketStream.from_socket(connection) as stream, anyio.create_task_group() as tasks:
             self._sender = Sender(stream)
+            with suppress(FileNotFoundError):  # protocol 1 has no key
+                await self._sender.send(await anyio.Path(files.key).read_bytes() + b"\n")
             tasks.start_soon(self._relay_stop, tasks.cancel_scope)
             if self._needs_tools:
                 tasks.start_soon(self._stop_unless_connected)

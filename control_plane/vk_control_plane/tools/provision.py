@@ -71,7 +71,7 @@ async def provide(
     wanted, credentials, guards = await plane.store.read(read)
     if not wanted:
         return Provision([], [], guards, [])
-    problems = await anyio.to_thread.run_sync(lambda: {s.server.id: _problem(s, credentials, client) for s in wanted})
+    problems = await anyio.to_thread.run_sync(lambda: {s.server.id: problem(s, credentials, client) for s in wanted})
     found = await discovery.discover(plane, [stored for stored in wanted if not problems[stored.server.id]], client)
     current = {stored.server.id: stored for stored in (*wanted, *found)}
     entries = await anyio.to_thread.run_sync(
@@ -82,7 +82,7 @@ async def provide(
     return Provision(ready, entries, guards, [credentials[name] for name in used])
 
 
-def _problem(stored: Stored, credentials: Mapping[str, Credential], client: Mapping[str, str]) -> str | None:
+def problem(stored: Stored, credentials: Mapping[str, Credential], client: Mapping[str, str]) -> str | None:
     server = stored.server
     if not server.enabled:
         return f"The tool server {server.id} is disabled. `vk tool-servers enable {server.id}` switches it on."

@@ -1,5 +1,6 @@
 """The runner's end of its socket. Daemons come and go; questions stay open until one of them answers."""
 
+import hmac
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -63,22 +64,31 @@ class Link:
             await listener.serve(self._talk)
 
     async def _talk(self, stream: SocketStream) -> None:
-        if self._connection:
-            self._connection.cancel()
+        lines = (line async for batch in line_batches(stream) for line in batch)
         async with stream, anyio.create_task_group() as tasks:
+            if not self._is_daemon(await anext(lines, b"")):
+                return
+            if self._connection:
+                self._connection.cancel()
             self._connection = tasks.cancel_scope
             self.attached.set()
             tasks.start_soon(self._report, Sender(stream))
-            async for lines in line_batches(stream):
-                for command in map(json.loads, lines):
-                    if command.get("stop"):
-                        self.stop_requested.set()
-                    elif "answer" in command:
-                        self._answer(command["id"], command["answer"])
+            async for line in lines:
+                command = json.loads(line)
+                if command.get("stop"):
+                    self.stop_requested.set()
+                elif "answer" in command:
+                    self._answer(command["id"], command["answer"])
             tasks.cancel_scope.cancel()
         if self._connection is tasks.cancel_scope:
             self._connection = None
             self.notify()
+
+    def _is_daemon(self, greeting: bytes) -> bool:
+        """Some sandboxes can hide a file but not a socket. What is said here decides approvals, and holds secrets."""
+        with suppress(OSError):
+            return hmac.compare_digest(greeting, self._home.run(self._attempt_id).key.read_bytes())
+        return False
 
     def _answer(self, question_id: str, answer: object) -> None:
         if (waiting := self._open.get(question_id)) and not waiting.answered.is_set():

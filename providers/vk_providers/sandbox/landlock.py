@@ -90,7 +90,7 @@ def gaps() -> list[str]:
         SCOPES_ABI: "Before Linux 6.12, an agent can signal your processes and reach abstract sockets, such as X's.",
         SOCKETS_ABI: (
             f"This kernel's Landlock (ABI {abi()}, below {SOCKETS_ABI}) cannot close unix sockets: an agent can "
-            "leave the sandbox through Docker, D-Bus or tmux, use ssh-agent, and approve itself through its runner. "
+            "use ssh-agent, and leave the sandbox through Docker, D-Bus or tmux. "
             "Install bubblewrap."
         ),
     }
