@@ -72,7 +72,7 @@ class _Connection:
         self.channel = Channel(self._greet, _FRAME_BYTES)
         self._gateway = gateway
         self._tasks = tasks
-        self._open: dict[object, anyio.CancelScope] = {}
+        self._open: dict[object, anyio.TaskHandle[None]] = {}
 
     def _greet(self, line: bytes) -> None:
         token = ""
@@ -94,27 +94,24 @@ class _Connection:
             return self._send({"id": _id_of(line), "error": problem})
         match message.method, message.params:
             case method, _ if method and message.id is not None:
-                self._open[message.id] = scope = anyio.CancelScope()
-                self._tasks.start_soon(self._respond, message, scope)
+                self._open[message.id] = self._tasks.create_task(self._respond(message), name="bridge")
             case "notifications/cancelled", {"requestId": int() | str() as request_id} if request_id in self._open:
                 self._open[request_id].cancel()
 
     def _send(self, message: Json) -> None:
         self.channel.send(as_line(message))
 
-    async def _respond(self, message: _Incoming, scope: anyio.CancelScope) -> None:
-        reply: Json = {}
-        with scope:
-            try:
-                reply = {"result": await self._result(message)}
-            except _Invalid as invalid:
-                reply = {"error": dict(zip(("code", "message", "data"), invalid.args, strict=False))}
-            except Exception:
-                log.exception("a bridge request failed", extra={"attemptId": self._gateway.attempt_id})
-                reply = {"error": {"code": types.INTERNAL_ERROR, "message": f"Veritas failed, {calls.UNKNOWN}"}}
-        self._open.pop(message.id, None)
-        if reply:
-            self._send({"id": message.id, **reply})
+    async def _respond(self, message: _Incoming) -> None:
+        try:
+            self._send({"id": message.id, "result": await self._result(message)})
+        except _Invalid as invalid:
+            self._send({"id": message.id, "error": dict(zip(("code", "message", "data"), invalid.args, strict=False))})
+        except Exception:
+            log.exception("a bridge request failed", extra={"attemptId": self._gateway.attempt_id})
+            failure = {"code": types.INTERNAL_ERROR, "message": f"Veritas failed, {calls.UNKNOWN}"}
+            self._send({"id": message.id, "error": failure})
+        finally:
+            self._open.pop(message.id, None)
 
     async def _result(self, message: _Incoming) -> Json:
         params = message.params or {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import anyio
+from msgspec import Raw
 
 from vk_control_plane.credentials import leases
 from vk_control_plane.credentials.leaks import Secrets
@@ -26,6 +27,7 @@ from vk_schemas.values import Json, now
 
 _PREVIEW_BYTES = 1000
 _INLINE_BYTES = 4 * KIB  # a longer result is sifted first, and searched off the event loop
+_TRUE = Raw(b"true")
 _WITHHELD = text_result("The call ran, but its result was withheld: it contains a credential.", is_error=True)
 _CANCELLED = text_result(f"The call was cancelled after it was sent, {calls.UNKNOWN}", is_error=True)
 
@@ -67,11 +69,13 @@ class Dispatcher:
     async def _announce(self, live: Live, request: Request, approved: AnyRow | None, about: Json) -> None:
         """A call that may change something, or that spends a lease, is on disk before it is sent."""
         attempt_id, to_spend = self.place.owner, [] if live.upstream.one_shot else live.leases
-        sent = {**about, "arguments": self._preview(messages.encode(request.arguments))}
-        if approved:
-            sent["approvalId"] = approved.approval_id
-        elif not (request.named or to_spend) and request.tool.entry["externalAction"] == "read":
-            return self.ledger.note(calls.DISPATCHED, sent)
+
+        def sent() -> Json:
+            arguments = self._preview(messages.encode(request.arguments))
+            return {**about, "arguments": arguments, **({"approvalId": approved.approval_id} if approved else {})}
+
+        if not (approved or request.named or to_spend) and request.tool.entry["externalAction"] == "read":
+            return self.ledger.note_soon(calls.DISPATCHED, sent)
 
         def write(tx: Tx) -> None:
             if not leases.spend(tx, to_spend):
@@ -83,7 +87,7 @@ class Dispatcher:
 
         try:
             with anyio.CancelScope(shield=True):
-                await self.ledger.write(write, (calls.DISPATCHED, sent))
+                await self.ledger.write(write, (calls.DISPATCHED, sent()))
         except TryAgain:
             live.retire()
             if not live.uses:
@@ -95,18 +99,20 @@ class Dispatcher:
 
     async def _see_through(self, live: Live, request: Request, about: Json, *, keep: bool) -> Outcome:
         status, outcome, began = "cancelled", Outcome(_CANCELLED), time.monotonic()
+
+        def told() -> Json:
+            content, taken = outcome.result.get("content", b""), round((time.monotonic() - began) * 1000, 1)
+            return {**about, "status": status, "ms": taken, "bytes": len(content), "output": self._preview(content)}
+
         try:
             status, outcome.result = await self._exchange(live, request)
         finally:
             live.session.withdraw_questions()
-            content = outcome.result.get("content", b"")
-            told = {**about, "status": status, "ms": round((time.monotonic() - began) * 1000, 1)}
-            told |= {"bytes": len(content), "output": self._preview(content)}
             if keep:
                 with anyio.CancelScope(shield=True):
-                    outcome.sequence = await self.ledger.write(partial(_keep, self.place.owner, told, outcome.result))
+                    outcome.sequence = await self.ledger.write(partial(_keep, self.place.owner, told(), outcome.result))
             else:
-                self.ledger.note(calls.RETURNED, told)
+                self.ledger.note_soon(calls.RETURNED, told)
         return outcome
 
     async def _exchange(self, live: Live, request: Request) -> tuple[str, Result]:
@@ -135,15 +141,11 @@ class Dispatcher:
         await upstream.succeeded(self.place.owner)
         if secrets and await _holds(secrets, result):
             return "withheld", _WITHHELD
-        return "failed" if messages.field(result, "isError") else "completed", result
+        return "failed" if result.get("isError") == _TRUE else "completed", result
 
     def _preview(self, data: bytes) -> str:
-        if len(data) <= _PREVIEW_BYTES:
-            return self.redactor.text(bytes(data).decode())
-        return (
-            self.redactor.text(bytes(memoryview(data)[: 3 * _PREVIEW_BYTES]).decode(errors="ignore"))[:_PREVIEW_BYTES]
-            + "…"
-        )
+        start = bytes(memoryview(data)[: 3 * _PREVIEW_BYTES]).decode(errors="ignore")  # with room to see a secret whole
+        return self.redactor.text(start)[:_PREVIEW_BYTES] + "…" * (len(data) > _PREVIEW_BYTES)
 
 
 async def _holds(secrets: Secrets, result: Result) -> bool:

@@ -1,5 +1,6 @@
 """A run's writes, in order. Those that no caller must wait for are gathered, and go with the next that one must."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from typing import TypeVar
@@ -28,6 +29,10 @@ class Ledger:
     def note(self, kind: str, payload: Json) -> None:
         self._events.append(_event(kind, payload))
         self._due.set()
+
+    def note_soon(self, kind: str, payload: Callable[[], Json]) -> None:
+        """Once the message that is about to be sent has gone, so that nobody waits while it is described."""
+        asyncio.get_running_loop().call_soon(lambda: self.note(kind, payload()))
 
     async def write(self, work: Callable[[Tx], T], event: tuple[str, Json] | None = None) -> T:
         """`event` is recorded only if the work succeeds."""
