@@ -14,7 +14,7 @@ from tests.support.tooling import Run
 HERE = Path(__file__).parent
 UPSTREAM = [sys.executable, str(HERE / "upstream.py")]
 PROXY = [str(HERE.parent / ".agents/python/bin/python"), str(HERE / "fastmcp_proxy.py"), *UPSTREAM]
-SIZES = {"100 B": (100, 20, 50), "1 MB": (1_000_000, 10, 10)}  # characters, blocks, and calls in a block
+SIZES = {"1 MB": (1_000_000, 10, 10), "100 B": (100, 12, 50)}  # characters, blocks, and calls in a block
 WAYS = {
     "Read-only call": ("plain", "read"),
     "Call that may write": ("plain", "write"),

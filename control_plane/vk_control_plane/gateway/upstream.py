@@ -106,16 +106,25 @@ class Upstream:
         self.check_available()
         if self.one_shot:
             return await self._start(place, leases.Purpose(self.server.id, action_hash(), place.owner, approval_id))
+        if live := self._share():
+            return live
         async with self._starting:
-            if (live := self._kept) and not (live.retired or live.session.why_ended):
-                if live.session.tools_changed:
-                    await self._list_again(live)
-                if not live.retired:
-                    live.users += 1
-                    return live
+            if self._kept and self._kept.session.tools_changed and not self._kept.retired:
+                await self._list_again(self._kept)
+            if live := self._share():
+                return live
+            if self._kept:
+                self._kept.retire()
             session_hash = fingerprint(["session", self._entry["definitionDigest"]])
             self._kept = await self._start(place, leases.Purpose(self.server.id, session_hash, place.owner, once=False))
             return self._kept
+
+    def _share(self) -> Live | None:
+        live = self._kept
+        if not live or live.retired or live.session.why_ended or live.session.tools_changed:
+            return None
+        live.users += 1
+        return live
 
     def review(self, enabled: Collection[str], credentials: Mapping[str, str]) -> None:
         """Follow what the operator has done since the launch. `credentials` has each one's digest."""
@@ -227,6 +236,7 @@ class Upstream:
             live.retire()
         else:
             await self._compare(live)
+            live.session.tools_changed = False
 
     async def _compare(self, live: Live) -> None:
         """A server can be upgraded under an unchanged definition. Later launches must then see it as it is."""

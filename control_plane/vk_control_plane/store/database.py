@@ -30,7 +30,10 @@ AnyRow = Row[*tuple[Any, ...]]
 
 _READERS = 2
 _GROUP = 32  # the most units of work in one commit
-_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "foreign_keys = ON")
+_PRAGMAS = (
+    *("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "foreign_keys = ON"),
+    "wal_autocheckpoint = 400",  # a log that is still growing takes twice as long to sync as one that is reused
+)
 
 
 class Prepared:

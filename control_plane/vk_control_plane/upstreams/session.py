@@ -89,7 +89,6 @@ class Session:
         self.server_version = str(about["version"]) if isinstance(about, dict) and "version" in about else None
 
     async def list_tools(self) -> list[object]:
-        self.tools_changed = False
         tools: list[object] = []
         cursors: list[object] = []
         size = 0
@@ -142,12 +141,12 @@ class Session:
         number = next(self._ids)
         if self._meta or progress:
             params = {**params, "_meta": {**self._meta, "progressToken": number} if progress else self._meta}
+        self.send({"id": number, "method": method, "params": params})
         clock = anyio.CancelScope(deadline=anyio.current_time() + timeout)
         waiting = self._waiting[number] = _Waiting(asyncio.get_running_loop().create_future(), clock, progress)
         reply = None
         try:
             with clock:
-                self.send({"id": number, "method": method, "params": params})
                 reply = await waiting.reply
         finally:
             del self._waiting[number]
