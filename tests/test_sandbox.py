@@ -213,8 +213,9 @@ def test_an_agent_cannot_approve_itself(world, backend, route):
         attempt = f"subprocess.run({command}, env={world.env}, check=True, stdout=sys.stderr)"
     else:
         [runner] = world.state.glob("private/runs/*/runner.sock")
-        answer = json.dumps({"id": "permission-1", "answer": {"outcome": "approved"}}).encode() + b"\n"
-        attempt = f"s = socket.socket(socket.AF_UNIX); s.connect('{runner}'); s.send({answer})"
+        answer = b"\n%s\n" % json.dumps({"id": "permission-1", "answer": {"outcome": "approved"}}).encode()
+        key = f"Path('{runner.with_name('runner.key')}').read_bytes()"
+        attempt = f"s = socket.socket(socket.AF_UNIX); s.connect('{runner}'); s.send({key} + {answer})"
         world.vk("daemon", "stop")  # or it would notice that it had been displaced, and end the run
     heard = "assert 'allow_once' in sys.stdin.readline()"
     report = "write('draft', str(bool(worked))); os.rename('draft', 'approved')"
