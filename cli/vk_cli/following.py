@@ -99,13 +99,13 @@ class Attendant:
                     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # a key pressed earlier is no answer to this
                     self._ask(approval_id)
                     return approval_id
-                self._undecided(approval_id)
+                self.undecided(approval_id)
         return None
 
     def _ask(self, approval_id: str) -> None:
         self._timeline.prompt(_QUESTION_PROMPT if "form" in self._shown[approval_id] else _PROMPT)
 
-    def _undecided(self, approval_id: str) -> None:
+    def undecided(self, approval_id: str) -> None:
         how = f"answer {approval_id} TEXT" if "form" in self._shown[approval_id] else f"approve {approval_id}"
         self._timeline.line(f"Waiting. Decide it with `vk approvals {how}`, or `reject`.", bold=True)
 
@@ -114,7 +114,7 @@ class Attendant:
         self._timeline.answered()
         if not line:  # the terminal has gone, or Ctrl-D
             self._prompt = False
-            self._undecided(approval_id)
+            self.undecided(approval_id)
             return True
         try:
             if (_reply if "form" in self._shown[approval_id] else _decide)(approval_id, line.strip()):

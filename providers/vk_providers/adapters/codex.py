@@ -69,6 +69,9 @@ class CodexAppServer(JsonRpcAdapter):
         await self.notify("initialized", {})
         asks = "untrusted" if self.launch["restricted"] else "on-request"
         options = {"cwd": str(self.host.worktree), "sandbox": "workspace-write", "approvalPolicy": asks}
+        if (outer := self.launch["sandbox"]) and not outer["nests"]:
+            # Its own sandbox cannot start inside this one, so it asks about each command and edit instead.
+            options |= {"sandbox": "danger-full-access", "approvalPolicy": "untrusted"}
         started = await self.request(
             "thread/start", present(**options, model=self.launch["model"], config=self._config())
         )
