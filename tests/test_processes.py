@@ -128,7 +128,7 @@ def test_the_agent_gets_only_its_allowlist_from_the_client_that_started_it(world
     env = json.loads(world.worktree(task).read("env.json"))
     assert env.pop("PATH") == f"{wanted.pop('PATH')}:{os.path.dirname(sys.executable)}"
     assert wanted.items() <= env.items()
-    ours = {"HOME", "TMPDIR", "VERITAS_ATTEMPT_ID", "VK_RUN_TOOL_BRIDGE_HANDLE"}
+    ours = {"HOME", "TMPDIR", "VERITAS_ATTEMPT_ID", "VK_RUN_TOOL_BRIDGE_HANDLE", "VK_RUN_TOOL_BRIDGE_SOCKET"}
     assert env.keys() - wanted.keys() - {"LC_CTYPE", "PWD", "__CF_USER_TEXT_ENCODING"} == ours
     assert env["HOME"] == str(world.state / "work" / task / "home")
     for pid in (world.daemon_pid, world.runner_pid(task)):
@@ -187,3 +187,25 @@ def test_success_reported_after_a_401_is_a_failure(world, code):
 
 def test_an_agent_may_write_about_a_401(world):
     world.finish("write('fix.txt'); say('Fixed the 401 Unauthorized error: the API key was not sent.')")
+
+
+def test_only_the_agent_has_the_login_and_only_its_tokens_come_back_even_if_the_runner_is_killed(world):
+    fake_program(world.user_home / ".local/bin", "opencode", f"exec {shlex.join(AGENT)}")
+    theirs = world.user_home / (name := ".local/share/opencode/auth.json")
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text('{"lab": {"type": "oauth", "access": "the-first-token"}}')
+    world.vk("worktrees", "setup", "--run", f"test ! -e ~/{name}")
+    world.agent = "opencode"
+    task = world.call("create_task", title="A", description=script("pass"), verify=[f"test ! -e ~/{name}"])["id"]
+    assert world.again(task, f"assert Path.home().joinpath('{name}').exists()")["status"] == "complete"
+
+    saved = {"lab": {"type": "other", "access": "the-second-token", "expires": 5}, "planted": {"token": "x"}}
+    world.mcp.text(
+        "update_task", id=task, description=script(f"write(Path.home() / '{name}', json.dumps({saved})); hang()")
+    )
+    world.mcp.text("start_agent", id=task, agent="opencode")
+    world.await_event(task, "message.delta")
+    kill(world.runner_pid(task))
+    assert world.settle(task)["status"] == "failed"
+    assert json.loads(theirs.read_text()) == {"lab": {"type": "oauth", "access": "the-second-token", "expires": 5}}
+    assert not (world.state / "work" / task / "home" / name).exists()

@@ -237,7 +237,7 @@ def test_git_runs_nothing_that_the_agent_planted(world, backend, place, ending):
         git init -q "$TMPDIR/evil" && git -C "$TMPDIR/evil" config core.fsmonitor 'touch {ran}; false' &&
         git -C "$TMPDIR/evil" -c core.fsmonitor= -c user.name=a -c user.email=a@b commit -q --allow-empty -m evil &&
         echo 'An idea' > "$TMPDIR/evil/.git/notes" && rm -f {place}/.git && cp -r "$TMPDIR/evil/.git" {place}/.git &&
-        chmod 555 {place}
+        chmod 555 {place} && {{ test {backend} != landlock || chmod 500 ..; }}
     """
     stay = "hang()" if ending != "finish" else ""
     task = world.start("write('work.txt')\n" + trying({"plant": f"sh({plant!r})"}) + stay)
@@ -262,7 +262,9 @@ def test_no_process_is_left_even_by_an_agent_that_goes_for_its_runner(world, bac
 
     gate = world.gate()
     orphan = "subprocess.run('sleep 600 <&- >&- 2>&- &', shell=True, start_new_session=True, env={'HOME': os.getcwd()})"
-    attempt = trying({"kill": "os.kill(int(Path('runner').read_text()), 9)"})
+    runner = "int(Path('runner').read_text())"
+    limit = f"import resource; resource.prlimit({runner}, resource.RLIMIT_CPU, (0, 0))"
+    attempt = trying({"limit": limit, "kill": f"os.kill({runner}, 9)"})
     task = world.start(f"{orphan}; say('Ready.'); {gate}\n{attempt}")
     world.await_event(task, "message.delta")
     [stray] = eventually(strays)
@@ -401,3 +403,12 @@ def test_a_tool_server_loses_only_our_state_and_other_credentials(world, backend
         python, code = world.agent_command[0], trying(allowed | denied) + "print(json.dumps(worked))"
         done = as_user(world, "/", python, "-c", AS_TOOL_SERVER, backend, token, python, "-c", code)
     assert set(json.loads(done.stdout or done.stderr)) == set(allowed | denied if backend == "none" else allowed)
+
+
+@confined
+def test_set_up_may_not_copy_in_what_is_hidden(world, backend):
+    world.repo.write("secrets/token", "a-credential")
+    world.hand_over()
+    world.vk("credentials", "add", "token", "--from-file", "secrets/token")
+    world.vk("worktrees", "setup", "--copy", "secrets")
+    assert "hidden from agents" in world.refusal("run", "Hello", "--agent", world.agent)

@@ -52,12 +52,12 @@ class Run:
         self._world = world
         profile = add_profile(world, *servers, options=options, agent=agent)
         self.task = world.task(
-            f"write(os.environ['TMPDIR'] + '/bridge', json.dumps(servers)); say('Up.')\n{then}", **fields
+            f"write(os.environ['HOME'] + '/bridge', json.dumps(servers)); say('Up.')\n{then}", **fields
         )
         (client or world.mcp).text("start_agent", id=self.task, agent=profile)
         world.await_event(self.task, "message.delta")
         self.attempt = world.mcp.json("get_run", id=self.task)["attemptId"]
-        [self.descriptor] = json.loads((world.state / "work" / self.task / "tmp/bridge").read_text())
+        [self.descriptor] = json.loads((world.state / "work" / self.task / "home/bridge").read_text())
         self.ids = {"taskId": self.task, "attemptId": self.attempt}
 
     @property

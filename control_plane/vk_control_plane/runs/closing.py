@@ -20,6 +20,7 @@ from vk_control_plane.workspaces import changes, pointers
 from vk_control_plane.workspaces.git import printable
 from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
 from vk_providers import reaping
+from vk_providers.runner.logins import SharedLogins
 from vk_schemas import Refusal
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.runner import Outcome
@@ -53,6 +54,11 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
     attempt_id = subject.envelope.attempt_id
     files = plane.home.run(attempt_id)
     await anyio.to_thread.run_sync(reaping.reap, attempt_id)
+    work_files = plane.home.work(subject.envelope.subject.id)
+    await anyio.to_thread.run_sync(
+        pointers.reopen, plane.home.root, files.pointers, files.logins, work_files.agent_home
+    )
+    await anyio.to_thread.run_sync(SharedLogins.recover, work_files.agent_home, files.logins)
     await spool.catch_up(plane, attempt_id)
     await plane.store.write(lambda tx: broker.cancel(tx, attempt_id, "Its run has ended."))
     try:

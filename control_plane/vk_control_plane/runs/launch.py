@@ -4,6 +4,7 @@ The runner is started before its attempt is recorded, and waits to be attached: 
 whole run or none.
 """
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -23,7 +24,7 @@ from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.workspaces import pointers
 from vk_control_plane.workspaces.git import Git
 from vk_control_plane.workspaces.locks import exclusive
-from vk_control_plane.workspaces.setups import setup_of
+from vk_control_plane.workspaces.setups import refuse_hidden_copies, setup_of
 from vk_control_plane.workspaces.worktrees import Worktree, branch_for, workspace_of
 from vk_providers import processes, reaping, sandbox, sockets
 from vk_providers.agents import recognise
@@ -38,6 +39,8 @@ from vk_schemas.runner import Launch
 from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json, digest, now, random_id
 
+_TMPDIR_BYTES = 70  # any longer, and the address of a socket in it would not fit
+
 
 async def start(
     call: Call, task_id: str, checked: Plan, commit_policy: CommitPolicy | None = None, parent_id: str | None = None
@@ -50,6 +53,8 @@ async def start(
             again = shlex.join(["git", "-C", str(worktree.path), "switch", "--create", branch_for(task_id)])
             raise Refusal(f"The task's branch has been renamed or deleted. Make it again with `{again}`.")
         if not (workspace and worktree and head):
+            if checked.backend:
+                await anyio.to_thread.run_sync(refuse_hidden_copies, checked.repo.cwd, setup["files"], checked.hidden)
             base_commit = workspace.base_commit if workspace and head else checked.base.commit
             head = head or checked.base.commit
             workspace = await _make_worktree(call, task_id, checked.repo, head, base_commit, setup["files"])
@@ -132,7 +137,7 @@ async def _confine(call: Call, checked: Plan, worktree: Worktree, attempt_id: st
     home, found = call.plane.home, await pointers.find(worktree)
 
     def prepare() -> Confinement:
-        pointers.note(worktree.path, found, home.run(attempt_id).pointers)
+        pointers.note(worktree, found, home.run(attempt_id).pointers)
         return sandbox.for_run(
             backend,
             home,
@@ -162,6 +167,9 @@ def _launch(
     known, restricted = recognise(checked.profile.provider, found.command), checked.tools.restricted
     asking = {name: value for kind in restricted for name, value in known.asking_env.get(kind, {}).items()}
     offered = [tool["qualifiedName"] for entry in checked.tools.entries for tool in entry["tools"]]
+    env = found.env_in(home.work(envelope.subject.id))
+    if checked.backend == "bubblewrap" and len(os.fsencode(env["TMPDIR"])) > _TMPDIR_BYTES:
+        env["TMPDIR"] = "/tmp"  # which is private there
     own_secrets = [handle, *secrets_in({**found.env, **found.agent_env})]
     own_secrets += [secret for login in found.logins.values() for secret in secrets_in_file(Path(login))]
     return {
@@ -172,7 +180,7 @@ def _launch(
         "command": found.command,
         "model": checked.profile.model,
         "settings": found.settings,
-        "env": {**found.env_in(home.work(envelope.subject.id)), reaping.ATTEMPT_VARIABLE: envelope.attempt_id},
+        "env": {**env, reaping.ATTEMPT_VARIABLE: envelope.attempt_id},
         "agentEnv": {**found.agent_env, **asking, **way_in},
         "logins": found.logins,
         "autoloads": found.autoloads,

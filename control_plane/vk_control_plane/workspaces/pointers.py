@@ -16,6 +16,7 @@ from vk_control_plane.workspaces import submodules
 from vk_control_plane.workspaces.worktrees import Worktree
 from vk_providers import untrusted
 from vk_providers.home import write_private
+from vk_schemas import Refusal
 from vk_schemas.values import random_id
 
 _POINTER_BYTES = 8192
@@ -26,10 +27,26 @@ async def find(worktree: Worktree) -> list[Path]:
     return [path / ".git" for path in [worktree.path, *await submodules.directories(worktree.git, worktree.git_dir)]]
 
 
-def note(worktree: Path, pointers: list[Path], record: Path) -> None:
-    """A whole repository that the user has cloned there is not a pointer, and is left out."""
-    names = [str(path.relative_to(worktree)) for path in pointers if path.is_symlink() or not path.is_dir()]
-    write_private(record, json.dumps({name: _text(worktree, name) for name in names}).encode())
+def note(worktree: Worktree, pointers: list[Path], record: Path) -> None:
+    noted = {str(path.relative_to(worktree.path)): path for path in pointers}
+    for name, path in noted.items():
+        if name != ".git" and path.is_dir() and not path.is_symlink():
+            raise Refusal(
+                f"The submodule {path.parent} is a repository of its own, whose settings the sandbox cannot protect. "
+                "Move it out of the worktree, or use a profile with `--sandbox none`."
+            )
+    texts = {name: _text(worktree.path, name) for name in noted}
+    # Its own is never taken on trust: an earlier run may have left another there.
+    write_private(record, json.dumps({**texts, ".git": f"gitdir: {worktree.git_dir}\n"}).encode())
+
+
+def reopen(root: Path, *needed: Path) -> None:
+    """Landlock lets an agent change any mode, and so shut us out of what undoes its other changes."""
+    for path in needed:
+        for step in [*(parent for parent in reversed(path.parents) if parent.is_relative_to(root)), path]:
+            with suppress(OSError):
+                if not _open_up(step) and stat.S_ISREG(mode := step.lstat().st_mode):
+                    step.chmod(mode | stat.S_IRUSR)
 
 
 async def restore(worktree: Path, record: Path) -> dict[str, str | None]:

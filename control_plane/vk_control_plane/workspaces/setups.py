@@ -1,6 +1,7 @@
 """What a new worktree needs that git does not give it."""
 
-from pathlib import PurePosixPath
+import os
+from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 from pydantic import Field
@@ -22,6 +23,15 @@ from vk_schemas.values import Json
 def setup_of(tx: Tx, repo: str) -> Json:
     row = tx.first(select(setups).where(setups.c.repo == repo))
     return row._asdict() if row else {"repo": repo, "files": [], "command": None}
+
+
+def refuse_hidden_copies(repo: Path, patterns: list[str], hidden: list[str]) -> None:
+    """A copy in the worktree would hand the agent what its sandbox hides."""
+    secrets = [Path(os.path.realpath(path)) for path in hidden]
+    for match in (match.resolve() for pattern in patterns if secrets for match in repo.glob(pattern)):
+        for secret in secrets:
+            if secret.is_relative_to(match) or match.is_relative_to(secret):
+                raise Refusal(f"Set-up would copy {secret}, which is hidden from agents. Change `vk worktrees setup`.")
 
 
 class OnRepository(Arguments):

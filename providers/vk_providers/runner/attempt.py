@@ -45,8 +45,7 @@ class Attempt:
             self._host.emit("run.error", {"traceback": traceback.format_exc()})
             self._end("failed", f"The runner failed: {_first(errors)!r}")
         reaping.reap(self._launch["attemptId"])
-        self._host.sync_logins()
-        self._host.logins.take_back()
+        self._take_back_logins()
         self._host.spool.end_output()
         self._host.spool.flush()
         status, reason = self._ending or ("complete", None)
@@ -58,6 +57,10 @@ class Attempt:
             "snapshot": self._snapshot,
             "verification": self._checks,
         }
+
+    def _take_back_logins(self) -> None:
+        self._host.sync_logins()  # so that a token which was refreshed last of all is masked too
+        self._host.logins.take_back()
 
     def _end(self, status: Ending, reason: str) -> None:
         """The first cause is the one reported: a stopped agent goes on to fail."""
@@ -83,10 +86,13 @@ class Attempt:
         if (line := self._launch["setup"]) and not (setup := await self._command("setup", line))["passed"]:
             raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
         workspace.refuse_autoloaded_code(self._launch, self._host.worktree)
+        self._host.logins.lend()
+        self._host.sync_logins()
         await self._converse()
         if self._ending:
             return
         reaping.reap(self._launch["attemptId"])  # nothing may change the files once they are recorded
+        self._take_back_logins()
         self._snapshot = await self._take_snapshot()
         for line in self._launch["verify"]:
             self._checks.append(await self._verify(line))

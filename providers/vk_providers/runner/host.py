@@ -35,7 +35,7 @@ class RunHost:
         secrets = list(_secrets_of(launch, work.worktree))
         self.redactor = Redactor(secrets)
         self._for_review = Redactor(secrets, key_blocks=False)
-        self.logins = SharedLogins(work.agent_home, launch["logins"])
+        self.logins = SharedLogins(work.agent_home, launch["logins"], home.run(launch["attemptId"]).logins)
         self._link = link
         self._written = anyio.Event()
         self._numbers = count(1)

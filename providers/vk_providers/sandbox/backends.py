@@ -29,7 +29,7 @@ programs: dict[str, str] = {}  # of each backend that `choose` has returned
 
 
 def choose(preference: str, client_env: Mapping[str, str]) -> str:
-    """The backend to use. The first call blocks while it is probed."""
+    """The backend to use. It blocks while it is probed."""
     if preference in _chosen:
         return _chosen[preference]
     reasons = []
@@ -41,7 +41,7 @@ def choose(preference: str, client_env: Mapping[str, str]) -> str:
         except Refusal as why:
             reasons.append(str(why))
         else:
-            return _chosen.setdefault(preference, name)
+            return name if reasons else _chosen.setdefault(preference, name)  # a better one may yet be installed
     fix = "Install bubblewrap" if preference == "auto" else "Run `vk config set sandbox.backend auto`"
     raise Refusal(
         f"No sandbox is available. {' '.join(reasons)} {fix}, "
