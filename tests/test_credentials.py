@@ -245,7 +245,7 @@ def test_import_leaves_inline_secrets_in_their_file_and_hides_it(world, kind):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{"mcpServers": {\n"a": {"command": "x",}}}', "line 2"),
+        (b'{"mcpServers": {\n"a": {"command": "x" "y"}}}', "line 2"),
         ('{"mcpServers": {}}'.encode("utf-16"), "Save it as UTF-8"),
         (b'{"other": 1}', "defines no servers"),
         (b'{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "`args`"),
@@ -256,3 +256,11 @@ def test_a_file_that_cannot_be_imported_is_named_with_the_cause(world, content, 
     (world.root / "servers.json").write_bytes(content)
     assert message in world.refusal("tool-servers", "import", "../servers.json")
     assert world.vk_json("tool-servers") == []
+
+
+def test_import_reads_an_editors_file_and_its_paths_as_the_editor_would(world):
+    server = '{"command": "true", "args": [".", "./new.db"], "disabled": true, "env": {"TOKEN": "abcdefgh12"}}'
+    world.repo.commit({".vscode/mcp.json": f'{{"servers": {{ // ours\n"a": {server},}}}}'})
+    said = world.vk("tool-servers", "import", ".vscode/mcp.json", cwd=world.repo.path)
+    assert "agents can read its secrets" in said.stderr
+    assert world.vk_json("tools", "get", "a")["transport"]["args"] == ["{worktree}", f"{world.repo.path}/new.db"]

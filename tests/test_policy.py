@@ -62,6 +62,20 @@ def test_the_same_rules_judge_what_the_agent_asks_about(world):
     assert explain(world, "edit", "--arg", "path=.github/ci.yml") == ("deny", "ci")
 
 
+def test_a_rule_that_can_match_nothing_draws_a_warning(world):
+    Server(world)
+
+    def added(*words):
+        return world.vk("policy", "add", "r", "--deny", *words).stderr
+
+    assert added("lab/echo", "--arg", "text=~/secret*") == ""
+    assert explain(world, "lab/echo", "--arg", f"text={world.user_home}/secret.txt") == ("deny", "r")
+    assert "It replaces" in added("shell", "--arg", "command=rm *")
+    assert "no known SERVER/TOOL" in added("lob/*")
+    assert "no argument `txt`, only text" in added("lab/echo", "--arg", "txt=*")
+    assert "No profile" in added("shell", "--agent", "claud")
+
+
 def test_a_role_is_a_set_of_rules(world):
     server = Server(world, "lab", "--allow", "*")
     edit = "say(ask(kind='edit', locations=[{'path': 'a.txt'}])); hang()"

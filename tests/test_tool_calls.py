@@ -186,6 +186,7 @@ def test_a_servers_question_enters_the_approval_queue(world, era):
     shown = world.vk("approvals", "show", question := run.pending()).stdout
     assert "The tool server lab asks you:\n\n  | Which \\x1b[2Jcolour?" in shown
     assert "does not answer the question" in world.refusal("approvals", "answer", question, "colour=green")
+    assert "no field `color`" in world.refusal("approvals", "answer", question, "color=red")
     world.vk("approvals", "answer", question, "colour=red", "count=3")
     assert json.loads(agent.finish_call(call)[0]) == {"action": "accept", "content": {"colour": "red", "count": 3}}
 

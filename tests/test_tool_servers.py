@@ -17,17 +17,19 @@ def decisions(found):
 def test_add_shows_each_decision_and_deny_beats_approval_beats_allow(world, mcp):
     flags = ("--allow", "*r*", "--approve", "l*", "--approve", "destroy", "--deny", "de*", "--deny", "typo")
     server = Server(world, "lab", *flags)
-    shown = dict(line.split()[:2] for line in server.added.stdout.splitlines()[1:5])
+    shown = dict(line.split()[:2] for line in server.added.stdout.splitlines()[2:6])
     assert shown == {"echo": "allow", "write": "allow", "destroy": "deny", "look": "approval"}
     assert "No tool matches `typo`" in server.added.stdout
+
+    assert "had deniedTools `typo`" in Server(world, "lab", *flags[:-2]).added.stderr
 
     [listed] = mcp.json("list_tool_servers")
     assert (listed["schemaVersion"], listed["state"]) == ("tool-server-definition/v1", {"status": "ready", "tools": 8})
     found = mcp.json("discover_tool_server", serverId="lab")
     assert (found["definitionDigest"], found["serverVersion"]) == (listed["digest"], "1.2.3")
-    assert len(server.heard("started")) == 1
-    mcp.json("discover_tool_server", serverId="lab", force=True)
     assert len(server.heard("started")) == 2
+    mcp.json("discover_tool_server", serverId="lab", force=True)
+    assert len(server.heard("started")) == 3
     assert "Tool server definition not found." in mcp.refusal("discover_tool_server", serverId="other")
     for tool in ("save_tool_server", "accept_tool_server", "add_credential", "add_rule", "set_config"):
         assert "Unknown tool" in mcp.refusal(tool)
@@ -49,6 +51,7 @@ def test_the_catalog_is_bound_to_the_launch_and_does_not_change(world, mcp):
 
     world.vk("tool-servers", "disable", "lab")
     assert "disabled" in agent.refusal("lab__echo", text="x")
+    assert "disabled" in agent.refusal("lab__destroy")
     assert "is disabled" in world.refusal("run", "Hello", "--agent", "tooled")
     world.vk("tool-servers", "enable", "lab")
     assert agent.text("lab__echo", text="x") == "x"
@@ -135,7 +138,7 @@ def test_discovery_runs_in_parallel_and_names_every_failure(world, mcp):
     assert "left" not in said
     assert "worktreePath" not in mcp.text("get_task", id=task)
     assert "cannot start today" in world.refusal("launch-preview", task, "--agent", "tooled")
-    assert "cannot start today" in world.vk("doctor").stdout
+    assert "WARN  Tool server exits" in world.vk("doctor").stdout
 
     mcp.text("start_agent", id=task, agent=launch("--optional"))
     assert world.settle(task)["status"] == "complete"

@@ -1,5 +1,6 @@
 """Follows a run to its end, and puts its approvals to the person at the terminal."""
 
+import re
 import shlex
 import sys
 import termios
@@ -26,11 +27,11 @@ _QUESTION_PROMPT = "Your answer (TEXT, or FIELD=VALUE ...), or - to decline > "
 
 
 def answer_question(approval_id: str, words: list[str]) -> Json:
-    """Words that do not all name fields are one text, for the one field that is needed."""
+    """Words that are not all FIELD=VALUE are one text, for the one field that is needed."""
     known = call("get_approval", approvalId=approval_id).get("form", {}).get("properties")
     if known is None:
         raise Refusal(f"{approval_id} is no question. Approve or reject it.")
-    if all(word.partition("=")[0] in known and "=" in word for word in words):
+    if all(re.match(r"\w+=" if len(known) > 1 else re.escape(f"{min(known, default='')}="), word) for word in words):
         return dict(call("decide_approval", approvalId=approval_id, decision="approve", answer=pairs(words, "A field")))
     return dict(call("decide_approval", approvalId=approval_id, decision="approve", note=" ".join(words)))
 

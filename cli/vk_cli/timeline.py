@@ -54,6 +54,8 @@ class Timeline:
                 )
             case "approval.requested", {"action": action} if self._verbose:
                 self.line(f"  ? {one_line(action)}", fg="yellow")
+            case "approval.resolved", {"answer": answer}:
+                self.line(f"    answered: {one_line(', '.join(map(str, answer.values())))}", fg="yellow")
             case "approval.resolved", {"status": status}:
                 self.line(f"    {status}{': ' + payload['note'] if 'note' in payload else ''}", fg="yellow")
             case "policy.decided", {"outcome": outcome, "rule": rule} if outcome != "approved" or self._verbose:

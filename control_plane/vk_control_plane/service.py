@@ -13,6 +13,7 @@ import vk_control_plane.delivery.cleanup
 import vk_control_plane.delivery.diff
 import vk_control_plane.delivery.merge
 import vk_control_plane.doctor
+import vk_control_plane.profiles.guards
 import vk_control_plane.profiles.operations
 import vk_control_plane.runs.control
 import vk_control_plane.runs.previews

@@ -86,6 +86,7 @@ def _keep_in_keyring(name: str) -> None:
         ) from None
 
 
+@app.command("delete", hidden=True)
 @app.command()
 def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a credential, and revoke its leases."""

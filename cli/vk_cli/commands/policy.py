@@ -60,6 +60,7 @@ def add(
     show(call("add_rule", rule=rule), f"Added {name}. It applies to runs that start from now on.", as_json)
 
 
+@app.command("delete", hidden=True)
 @app.command()
 def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a rule that you added."""

@@ -50,6 +50,7 @@ def add(
     show(profile, f"Added {name}. {readiness}", as_json)
 
 
+@app.command("delete", hidden=True)
 @app.command()
 def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a profile that you added."""

@@ -1,6 +1,7 @@
 """vk tool-servers."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ app = typer.Typer()
 
 ServerId = Annotated[str, typer.Argument(metavar="ID")]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A tool-server-definition/v1, as JSON.")]
+KeepSession = Annotated[bool, typer.Option("--keep-session", help="For the run, although it holds a credential.")]
 Many = list[str] | None
 
 
@@ -58,7 +60,7 @@ def add(
     env: Annotated[Many, typer.Option(metavar="VAR[=TEXT]", help="Pass a variable on, or set one.")] = None,
     header: Annotated[Many, typer.Option(metavar="NAME=TEXT", help="A header that is no secret.")] = None,
     optional: Annotated[bool, typer.Option("--optional", help="Start runs even if it is down.")] = False,
-    keep_session: Annotated[bool, typer.Option("--keep-session", help="Although it holds a credential.")] = False,
+    keep_session: KeepSession = False,
     discover_with_credentials: Annotated[
         bool, typer.Option("--discover-with-credentials", help="For a server that will not start without them.")
     ] = False,
@@ -106,7 +108,22 @@ def report(saved: Json, as_json: bool) -> None:
         if as_json:
             print_json(saved)
         raise Refusal(f"{found['error']}\nIts definition was saved. `vk tool-servers accept {name}` tries again.")
-    show(saved, f"{_decisions(found)}\n\nSaved {name}. {use}" if found else f"Saved {name}, disabled.", as_json)
+    show(
+        saved,
+        f"{_described(saved['definition'])}\n{_decisions(found)}\n\nSaved {name}. {use}"
+        if found
+        else f"Saved {name}, disabled.",
+        as_json,
+    )
+
+
+def _described(server: Json) -> str:
+    transport = server["transport"]
+    line = f"{server['id']}: {transport.get('url') or shlex.join([transport['command'], *transport['args']])}"
+    if used := ", ".join(transport["credentialReferences"]):
+        afresh = "" if server["keepSession"] else " It starts afresh for each call, unless given --keep-session."
+        line += f"\nIt is given {used}.{afresh}"
+    return line
 
 
 def _decisions(found: Json) -> str:
@@ -120,17 +137,21 @@ def _decisions(found: Json) -> str:
 def import_(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Such as .mcp.json or ~/.codex/config.toml.")],
     names: Annotated[Many, typer.Argument(metavar="[NAME...]", help="Default: all of its servers.")] = None,
+    keep_session: KeepSession = False,
     as_json: AsJson = False,
 ) -> None:
     """Define tool servers from an MCP client's configuration. Its secrets stay in the file, and become credentials."""
-    done = call("import_tool_servers", path=os.path.expanduser(file), only=names)
+    done = call("import_tool_servers", path=os.path.expanduser(file), only=names, keepSession=keep_session)
     lines = []
     for saved in done["imported"]:
         server, found = saved["definition"], saved.get("discovery")
-        lines += [f"{server['id']}:", found.get("error") or _decisions(found) if found else "It is disabled."]
-        lines += [f"Credential: {name}" for name in server["transport"]["credentialReferences"]] + [""]
+        lines += [_described(server), found.get("error") or _decisions(found) if found else "It is disabled."]
+        lines.append("")
     lines += [f"Skipped {entry['name']}. {entry['reason']}" for entry in done["skipped"]]
-    show(done, "\n".join([*lines, f"Imported {plural(len(done['imported']), 'tool server')}."]), as_json)
+    failed = [saved["definition"]["id"] for saved in done["imported"] if "error" in saved.get("discovery", {})]
+    lines.append(f"Imported {plural(len(done['imported']), 'tool server')}.")
+    lines += [f"These did not start: {', '.join(failed)}."] if failed else []
+    show(done, "\n".join(lines), as_json)
     if not done["imported"]:
         raise Refusal("Nothing was imported. " + " ".join(entry["reason"] for entry in done["skipped"][:3]))
 
@@ -211,6 +232,7 @@ def version(server_id: ServerId, version: str, as_json: AsJson = False) -> None:
     show(call("set_tool_server", serverId=server_id, version=version), f"{server_id} must be {version}.", as_json)
 
 
+@app.command("remove", hidden=True)
 @app.command()
 def delete(server_id: ServerId, as_json: AsJson = False) -> None:
     """Delete a definition."""

@@ -117,7 +117,7 @@ def _settle(
         .returning(approvals.c.id)
     )
     for row in settled:
-        told = present(approvalId=row.id, status=status, actor=tx.actor, note=note, grants=grants)
+        told = present(approvalId=row.id, status=status, actor=tx.actor, note=note, grants=grants, answer=answer)
         journal.record_in_run(tx, attempt_id, "approval.resolved", told)
     if settled:
         _update_run_status(tx, attempt_id)

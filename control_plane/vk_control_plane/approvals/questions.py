@@ -27,11 +27,24 @@ def fields(schema: Json) -> list[str]:
     """A line for each, for the person."""
     lines = []
     for name, field in schema["properties"].items():
-        kind = " / ".join(map(str, field.get("enum", []))) or str(field.get("type", "text"))
+        kind = " / ".join(map(str, _choices(field))) or str(field.get("type", "text"))
+        kind = f"a list, with commas, of {kind}" if field.get("type") == "array" and _choices(field) else kind
+        kind += "".join(f", {word} {field[word]}" for word in ("minimum", "maximum", "default") if word in field)
         about = field.get("description") or field.get("title")
         optional = "" if name in schema.get("required", []) else ", optional"
         lines.append(one_line(f"{name} ({kind}{optional})" + (f": {about}" if about else "")))
     return lines
+
+
+def _choices(field: object) -> list[object]:
+    match field:
+        case {"enum": list(values)}:
+            return values
+        case {"oneOf": list(options)} | {"anyOf": list(options)}:
+            return [option["const"] for option in options if isinstance(option, dict) and "const" in option]
+        case {"items": items}:
+            return _choices(items)
+    return []
 
 
 def checked(schema: Json, given: Json | None, note: str | None) -> Json:
@@ -49,6 +62,8 @@ def checked(schema: Json, given: Json | None, note: str | None) -> Json:
 
 
 def _typed(value: object, field: Json) -> object:
+    if isinstance(value, str) and field.get("type") == "array" and not value.startswith("["):
+        return [item.strip() for item in value.split(",") if item.strip()]
     if isinstance(value, str) and field.get("type", "string") != "string":
         with suppress(ValueError, RecursionError):
             return json.loads({"yes": "true", "no": "false"}.get(value.lower(), value), parse_constant=str)

@@ -54,7 +54,7 @@ def record(approval: AnyRow) -> Json:
         providerRequestId=approval.request_id,
         actionHash=approval.action_hash,
         resourceScope=approval.action["paths"],
-        workingDirectory=approval.directory,
+        workingDirectory=None if approval.action["kind"] == "catalog" else approval.directory,
         revision=2 if approval.decided else 1,
         createdAt=approval.created,
         updatedAt=approval.decided or approval.created,
@@ -81,7 +81,7 @@ def whole(approval: AnyRow) -> Json:
             f"{approval.agent} asks to {_VERBS[action['kind']]}:",
             *quoted,
             *([f"Arguments: {details}"] if details else []),
-            f"In: {visible(approval.directory)}",
+            *([] if action["kind"] == "catalog" else [f"In: {visible(approval.directory)}"]),
             f"Task: {approval.task_id}",
             f"Why you are asked: {one_line(approval.policy_reason)}",
         ]

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -30,7 +31,7 @@ def read_text(path: Path) -> str:
 
 def read_document(path: Path) -> Json:
     """TOML if its name says so, and otherwise JSON."""
-    kind, load = ("TOML", tomllib.loads) if path.suffix.lower() == ".toml" else ("JSON", json.loads)
+    kind, load = ("TOML", tomllib.loads) if path.suffix.lower() == ".toml" else ("JSON", _json)
     try:
         document = load(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -38,6 +39,15 @@ def read_document(path: Path) -> Json:
     if not isinstance(document, dict):
         raise Refusal(f"{path} must hold a JSON object.")
     return document
+
+
+def _json(text: str) -> object:
+    """Editors allow comments and trailing commas. The strict reader's error is the one that names a line."""
+    import pyjson5
+
+    with suppress(pyjson5.Json5Exception):
+        return pyjson5.decode(text)
+    return json.loads(text)
 
 
 def text_at(path: Path, key: Sequence[str | int]) -> str:

@@ -110,6 +110,7 @@ class Gateway:
             return known
         if request.approval_id:
             raise Refusal("That approval is for another call, or has been used. Call without approvalId.")
+        self.upstreams[request.tool.server_id].check_available()  # before a person is troubled
         request_id = _request_id(request.operation_id)
         cut_off = request.resent and not request.named  # if it was allowed, it has no row to say whether it was sent
         if verdict.decision == "approval" and not (cut_off and request.tool.changed):

@@ -24,6 +24,7 @@ class Bounds:
     private: PurePosixPath = _NOWHERE
     git_dir: PurePosixPath = _NOWHERE
     operator_checks: Collection[str] = ()  # the action hashes of the `verify` lines that the operator set
+    home: str = "~"
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _fixed(action: Action, bounds: Bounds, action_hash: str) -> Verdict | None:
 
 
 def _by_rule(action: Action, bounds: Bounds, risk: Risk) -> Verdict | None:
-    applying = [rule for rule in bounds.rules if matching.applies(rule, action, bounds.worktree)]
+    applying = [rule for rule in bounds.rules if matching.applies(rule, action, bounds.worktree, bounds.home)]
     for decision, verb in _STRICTEST_FIRST.items():
         for rule in applying:
             if rule.decision == decision:

@@ -16,6 +16,9 @@ from vk_schemas.runner import Action, ActionKind
 from vk_schemas.tools import Rule, qualified_name
 from vk_schemas.values import compact
 
+# What an agent does itself, and what rules call its argument, whatever the agent does.
+OWN_ARGUMENTS: dict[ActionKind, str] = {"shell": "command", "edit": "path", "read": "path", "network": "url"}
+
 _SHELL_SYNTAX = re.compile(r"[;&|<>`$()\n\r]")
 _CLIMBING = re.compile(r"(?:^|[/\\\s=])\.\.(?:$|[/\\\s])|%2e", re.IGNORECASE)
 _QUOTES = re.compile(r"""["'\\]""")
@@ -51,12 +54,13 @@ def selects(glob: str, server_id: str, tool: str) -> bool:
     return any(fnmatchcase(name, glob) for name in (tool, *prefixed, *listed))
 
 
-def applies(rule: Rule, action: Action, worktree: PurePosixPath) -> bool:
+def applies(rule: Rule, action: Action, worktree: PurePosixPath, home: str) -> bool:
     if not names(rule, action):
         return False
     is_command = action["kind"] in ("shell", "verify")
-    for name, glob in rule.arguments.items():
-        values = _values(action, name, worktree, glob)
+    for name, written in rule.arguments.items():
+        glob = _from_home(written, home)
+        values = [_from_home(value, home) for value in _values(action, name, worktree, glob)]
         if rule.decision == "allow":
             outside = (
                 action["paths"] and name == "path" and any(v.startswith("/") != glob.startswith("/") for v in values)
@@ -69,8 +73,11 @@ def applies(rule: Rule, action: Action, worktree: PurePosixPath) -> bool:
     return True
 
 
+def _from_home(text: str, home: str) -> str:
+    return home + text[1:] if text.startswith("~/") else text
+
+
 def _values(action: Action, name: str, worktree: PurePosixPath, glob: str) -> list[str]:
-    """`command`, `path` and `url` mean the same for every agent, whatever it calls them."""
     match action["kind"], name:
         case "shell" | "verify", "command":
             return [_unwrapped(action["summary"])]

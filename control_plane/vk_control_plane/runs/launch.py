@@ -40,6 +40,7 @@ from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json, digest, now, random_id
 
 _TMPDIR_BYTES = 70  # any longer, and the address of a socket in it would not fit
+_SHORT_TMPDIR = "/tmp/veritas-run"  # a link to it, in the /tmp that bubblewrap makes private
 
 
 async def start(
@@ -168,8 +169,8 @@ def _launch(
     asking = {name: value for kind in restricted for name, value in known.asking_env.get(kind, {}).items()}
     offered = [tool["qualifiedName"] for entry in checked.tools.entries for tool in entry["tools"]]
     env = found.env_in(home.work(envelope.subject.id))
-    if checked.backend == "bubblewrap" and len(os.fsencode(env["TMPDIR"])) > _TMPDIR_BYTES:
-        env["TMPDIR"] = "/tmp"  # which is private there
+    if confinement and checked.backend == "bubblewrap" and len(os.fsencode(env["TMPDIR"])) > _TMPDIR_BYTES:
+        confinement["links"][_SHORT_TMPDIR], env["TMPDIR"] = env["TMPDIR"], _SHORT_TMPDIR
     own_secrets = [handle, *secrets_in({**found.env, **found.agent_env})]
     own_secrets += [secret for login in found.logins.values() for secret in secrets_in_file(Path(login))]
     return {

@@ -11,18 +11,18 @@ from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.policy import gate, matching
+from vk_control_plane.policy.matching import OWN_ARGUMENTS
 from vk_control_plane.profiles import catalog as profiles
 from vk_control_plane.runs import planning
 from vk_control_plane.store.database import Tx
 from vk_control_plane.tools import catalog, provision, servers
 from vk_schemas import Refusal
-from vk_schemas.runner import Action, ActionKind
+from vk_schemas.runner import Action
 from vk_schemas.text import one_line
 from vk_schemas.tools import Rule
 from vk_schemas.values import Json, present
 
 _WORKTREE = PurePosixPath("/worktree")  # stands for any run's
-_OWN: dict[ActionKind, str] = {"shell": "command", "edit": "path", "read": "path", "network": "url"}
 
 
 class PreviewLaunch(Arguments):
@@ -85,17 +85,18 @@ async def explain_policy(call: Call, args: ExplainPolicy) -> Reply:
     profile, server_ids = await call.read(read)
     who = {"agent": args.agent, "project": args.project, "role": profile.role if profile else None}
     tools = await provision.provide(call.plane, server_ids, call.caller.env, **who)
-    action, rules = _own_action(args, tools) if args.tool in _OWN else _catalog_action(args, tools)
-    verdict = gate.judge(action, gate.Bounds(rules, _WORKTREE, PurePosixPath(call.plane.home.private)))
-    others = [r.as_json() for r in rules if r.id != verdict.rule and matching.applies(r, action, _WORKTREE)]
+    action, rules = _own_action(args, tools) if args.tool in OWN_ARGUMENTS else _catalog_action(args, tools)
+    home = posixpath.expanduser("~")
+    verdict = gate.judge(action, gate.Bounds(rules, _WORKTREE, PurePosixPath(call.plane.home.private), home=home))
+    others = [r.as_json() for r in rules if r.id != verdict.rule and matching.applies(r, action, _WORKTREE, home)]
     return Reply(present(decision=verdict.decision, reason=verdict.reason, rule=verdict.rule, overruled=others))
 
 
 def _own_action(args: ExplainPolicy, tools: provision.Provision) -> tuple[Action, list[Rule]]:
-    kind, name = next(pair for pair in _OWN.items() if pair[0] == args.tool)
+    kind, name = next(pair for pair in OWN_ARGUMENTS.items() if pair[0] == args.tool)
     if not isinstance(target := args.arguments.get(name), str):
-        raise Refusal(f"Say what the agent would {kind}, with `--arg {name}=TEXT`.")
-    paths = [posixpath.normpath(_WORKTREE / target)] if name == "path" else []
+        raise Refusal(f"Give the {name}, with `--arg {name}=TEXT`.")
+    paths = [posixpath.normpath(_WORKTREE / posixpath.expanduser(target))] if name == "path" else []
     return Action(kind=kind, tool=kind, summary=target, paths=paths, input=args.arguments), tools.guards
 
 
@@ -108,4 +109,4 @@ def _catalog_action(args: ExplainPolicy, tools: provision.Provision) -> tuple[Ac
                 rules = [Rule.model_validate(rule) for rule in tool["rules"]]
                 return catalog.action(entry["serverId"], tool, args.arguments), rules
     whose = f"The profile {args.agent} has" if args.agent else "There is"
-    raise Refusal(f"{whose} no tool `{one_line(args.tool)}`. Write SERVER/TOOL, or one of {', '.join(_OWN)}.")
+    raise Refusal(f"{whose} no tool `{one_line(args.tool)}`. Write SERVER/TOOL, or one of {', '.join(OWN_ARGUMENTS)}.")

@@ -6,6 +6,7 @@ Nothing here is remembered between daemons. A new one attaches, and the runner a
 import json
 import logging
 import math
+import os
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
@@ -73,6 +74,7 @@ def _bounds(plane: Plane, subject: Subject, rules: list[Json]) -> Bounds:
         private=PurePosixPath(plane.home.private),
         git_dir=PurePosixPath(subject.worktree.git_dir.parent.parent),
         operator_checks=[fingerprint(verify_action(gate.command)) for gate in gates if gate.set_by == "operator"],
+        home=os.path.expanduser("~"),
     )
 
 

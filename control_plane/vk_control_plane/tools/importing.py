@@ -17,11 +17,12 @@ from pydantic import Field
 from vk_control_plane.credentials import definitions, files
 from vk_control_plane.operations.arguments import Arguments, Name, PathText, parse
 from vk_control_plane.operations.context import Call
-from vk_control_plane.operations.identity import Role
+from vk_control_plane.operations.identity import Role, enclosing_repository
 from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.store.database import Tx
 from vk_control_plane.tools import inline, servers
 from vk_control_plane.tools.operations import discover_and_accept
+from vk_control_plane.workspaces.git import Git
 from vk_providers.redaction import is_secret_name
 from vk_schemas import Refusal
 from vk_schemas.text import clip, one_line
@@ -82,7 +83,10 @@ class _Entry:
         if not (command := self._get("command", str, "")):
             raise Refusal("It has neither a `command` nor a `url`.")
         cwd, words = self._get("cwd", str, None), self._get("args", list, [])
-        base = os.path.join(self.path.parent, cwd or "")
+        if "envFile" in self.fields:
+            raise Refusal("It has an `envFile`. Add it with `vk tool-servers add --credential`.")
+        project = str(self.key[1]) if self.key[0] == "projects" else enclosing_repository(self.path.parent)
+        base = os.path.join(project or self.path.parent, cwd or "")
         labels = [before if str(before).startswith("-") and "=" not in str(before) else "" for before in ["", *words]]
         environment = {name: self._text(name, text, "env", name) for name, text in self._get("env", dict, {}).items()}
         environment |= {name: self._variable(name) for name in self._get("env_vars", list, []) if name in self.client}
@@ -93,10 +97,7 @@ class _Entry:
         return present(
             kind="stdio",
             command=_anchored(_VARIABLE.sub(lambda m: self.client.get(m[1], m[2] or ""), command), base),
-            args=[
-                _anchored(word, base) if word.startswith(".") or word.endswith((".py", ".js")) else word
-                for word in args
-            ],
+            args=["{worktree}" if word in (".", "./") and not cwd else _anchored(word, base) for word in args],
             cwd=os.path.normpath(base) if cwd else None,
             environment=environment,
         )
@@ -145,8 +146,9 @@ class _Entry:
 
 
 def _anchored(word: str, base: str) -> str:
+    """A client would have started it in `base`."""
     path = os.path.normpath(os.path.join(base, word))
-    return path if os.path.exists(path) and (os.sep in word or "." in word) else word
+    return path if word.startswith(("./", "../")) or ("." in word and os.path.isfile(path)) else word
 
 
 def _entries(path: Path, repo: str | None, client: dict[str, str]) -> list[_Entry]:
@@ -164,6 +166,7 @@ def _entries(path: Path, repo: str | None, client: dict[str, str]) -> list[_Entr
 class Import(Arguments):
     path: PathText
     only: list[Name] = Field([], description="Server names. Default: all")
+    keep_session: bool = False
 
 
 @operation("admin", Role.OPERATOR, "write")
@@ -189,6 +192,7 @@ async def import_tool_servers(call: Call, args: Import) -> Reply:
     for entry in (entry for entry in entries if not args.only or entry.id in map(slug, args.only)):
         try:
             server = await anyio.to_thread.run_sync(entry.server)
+            server = server.model_copy(update={"keep_session": args.keep_session})
             if entry.id == "veritas" or (
                 server.transport.kind == "stdio" and Path(server.transport.command).name == "vk"
             ):
@@ -197,4 +201,16 @@ async def import_tool_servers(call: Call, args: Import) -> Reply:
             imported.append(server.id)
         except Refusal as why:
             skipped.append({"name": one_line(clip(str(entry.key[-1]), 100)), "reason": str(why)})
-    return Reply({"imported": await discover_and_accept(call, imported), "skipped": skipped})
+    notes = []
+    if any(c.source.kind == "file" for entry in entries for c in entry.credentials.values()) and await _is_tracked(
+        path, call
+    ):
+        notes.append(
+            one_line(f"Warning: git tracks {path}, so agents can read its secrets. Revoke them, and use variables.")
+        )
+    return Reply({"imported": await discover_and_accept(call, imported), "skipped": skipped}, notes=notes)
+
+
+async def _is_tracked(path: Path, call: Call) -> bool:
+    git = Git.of(str(path.parent), call.caller.env.get("PATH", ""))
+    return (await git.attempt("ls-files", "--error-unmatch", "--", f":(literal){path.name}")).code == 0

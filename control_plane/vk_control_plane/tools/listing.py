@@ -32,6 +32,9 @@ def usable(listed: Sequence[object], worktree: str) -> tuple[list[Json], list[Js
 def _tool(item: Json) -> Json:
     if len(compact(item)) > limits.TOOL_BYTES:
         raise ValueError(f"its definition is over {limits.TOOL_BYTES} bytes")
+    match item:
+        case {"execution": {"taskSupport": "required"}}:
+            raise ValueError("it runs only as an MCP task, which Veritas does not offer")
     schema = _object_schema(item.get("inputSchema") or {})
     try:
         output = _object_schema(item["outputSchema"]) if item["outputSchema"]["type"] == "object" else None

@@ -18,9 +18,11 @@ from vk_control_plane.store.database import Tx
 from vk_control_plane.tools import catalog, discovery, servers
 from vk_control_plane.tools.servers import Stored
 from vk_schemas import Refusal
+from vk_schemas.text import one_line
 from vk_schemas.tools import Stdio, ToolServer, without_additions
 from vk_schemas.values import Json, present
 
+_GUARDS = ("deniedTools", "approvalRequiredTools", "onlyTools")
 _HEALTH = (
     select(*tables.catalogs.c["attempt_id", "health"]).join(tables.attempts).where(tables.attempts.c.ended.is_(None))
 )
@@ -33,6 +35,8 @@ class OnServer(Arguments):
 def _view(tx: Tx, stored: Stored) -> Json:
     """The definition, with what is known of the server under `state`."""
     found = stored.discovery or {"status": "undiscovered", "tools": []}
+    if missing := set(stored.server.credential_ids) - definitions.every(tx).keys():
+        found = {**found, "status": "failed", "error": f"{stored.server.id} needs the credential {min(missing)}."}
     live = {row.attempt_id: row.health[stored.server.id] for row in tx.all(_HEALTH) if stored.server.id in row.health}
     state = present(
         status=found["status"] if stored.server.enabled else "disabled",
@@ -112,15 +116,17 @@ async def save_tool_server(call: Call, args: SaveServer) -> Reply:
     if isinstance(transport, Stdio) and not os.path.isabs(transport.cwd or "/"):
         raise Refusal("A tool server's `cwd` must be an absolute path. It never starts inside a worktree.")
 
-    def write(tx: Tx) -> None:
-        if args.mode == "update":
-            servers.find(tx, server.id)
-        elif args.mode == "create" and servers.exists(tx, server.id):
+    def write(tx: Tx) -> list[str]:
+        old = servers.find(tx, server.id).record if args.mode == "update" or servers.exists(tx, server.id) else {}
+        if old and args.mode == "create":
             raise Refusal(f"The tool server {server.id} exists. Change it with `vk tool-servers update`.")
         servers.save(tx, server, call.caller.env.get("PATH", ""))
+        new = server.as_json()
+        lost = [f"{name} `{glob}`" for name in _GUARDS for glob in old.get(name, []) if glob not in new.get(name, [])]
+        return [one_line(f"Warning: this replaces a definition that had {', '.join(lost)}.")] if lost else []
 
-    await call.write(write)
-    return Reply((await discover_and_accept(call, [server.id], accept=args.mode != "update"))[0])
+    notes = await call.write(write)
+    return Reply((await discover_and_accept(call, [server.id], accept=args.mode != "update"))[0], notes=notes)
 
 
 class SetServer(OnServer):

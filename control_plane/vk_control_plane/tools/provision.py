@@ -38,9 +38,10 @@ class Provision:
     @property
     def restricted(self) -> list[ActionKind]:
         """The kinds of the agent's own action that a rule restricts. It must be made to ask about all of these."""
-        kinds: list[ActionKind] = ["shell", "edit", "read", "network"]
         strict = [rule for rule in self.guards if rule.decision != "allow"]
-        return [kind for kind in kinds if any(matching.names(rule, matching.bare(kind)) for rule in strict)]
+        return [
+            kind for kind in matching.OWN_ARGUMENTS if any(matching.names(rule, matching.bare(kind)) for rule in strict)
+        ]
 
     def kept_of(self, client: Mapping[str, str]) -> dict[str, str]:
         """A command or a keyring may need any of it."""
