@@ -67,15 +67,17 @@ class Dispatcher:
         return outcome
 
     async def _announce(self, live: Live, request: Request, approved: AnyRow | None, about: Json) -> None:
-        """A call that may change something, or that spends a lease, is on disk before it is sent."""
+        """A call that may change something, or that spends a lease which cannot be renewed, is on disk first."""
         attempt_id, to_spend = self.place.owner, [] if live.upstream.one_shot else live.leases
 
         def sent() -> Json:
             arguments = self._preview(messages.encode(request.arguments))
             return {**about, "arguments": arguments, **({"approvalId": approved.approval_id} if approved else {})}
 
-        if not (approved or request.named or to_spend) and request.tool.entry["externalAction"] == "read":
-            return self.ledger.note_soon(calls.DISPATCHED, sent)
+        capped = not all(lease.credential.lease.renewable for lease in to_spend)
+        if not (approved or request.named or capped) and request.tool.entry["externalAction"] == "read":
+            self.ledger.note_soon(calls.DISPATCHED, sent, partial(leases.spend, held=to_spend))
+            return live.served()
 
         def write(tx: Tx) -> None:
             if not leases.spend(tx, to_spend):

@@ -13,6 +13,7 @@ from vk_schemas import Refusal
 from vk_schemas.values import Json, now
 
 T = TypeVar("T")
+Work = Callable[[Tx], object]
 
 log = logging.getLogger(__name__)
 
@@ -23,35 +24,39 @@ class Ledger:
     def __init__(self, store: Store, attempt_id: str) -> None:
         self._store = store
         self._attempt_id = attempt_id
-        self._events: list[Json] = []
+        self._notes: list[tuple[Json, Work | None]] = []
         self._due = anyio.Event()
 
-    def note(self, kind: str, payload: Json) -> None:
-        self._events.append(_event(kind, payload))
+    def note(self, kind: str, payload: Json, work: Work | None = None) -> None:
+        """An event, and perhaps the change that it describes."""
+        self._notes.append((_event(kind, payload), work))
         self._due.set()
 
-    def note_soon(self, kind: str, payload: Callable[[], Json]) -> None:
+    def note_soon(self, kind: str, payload: Callable[[], Json], work: Work | None = None) -> None:
         """Once the message that is about to be sent has gone, so that nobody waits while it is described."""
-        asyncio.get_running_loop().call_soon(lambda: self.note(kind, payload()))
+        asyncio.get_running_loop().call_soon(lambda: self.note(kind, payload(), work))
 
     async def write(self, work: Callable[[Tx], T], event: tuple[str, Json] | None = None) -> T:
         """`event` is recorded only if the work succeeds."""
-        events, self._events = self._events, []
+        notes, self._notes = self._notes, []
 
         def everything(tx: Tx) -> T:
-            if batch := [*events, _event(*event)] if event else events:
-                journal.append_to_run(tx, self._attempt_id, batch)
+            if events := [*(noted for noted, _ in notes), *([_event(*event)] if event else [])]:
+                journal.append_to_run(tx, self._attempt_id, events)
+            for _, change in notes:
+                if change:
+                    change(tx)
             return work(tx)
 
         try:
             return await self._store.write(everything, "run")
         except Exception:  # they were undone with it
-            self._events[:0] = events
+            self._notes[:0] = notes
             self._due.set()
             raise
 
     async def flush(self) -> None:
-        if self._events:
+        if self._notes:
             await self.write(lambda tx: None)
 
     async def keep_flushing(self) -> None:
