@@ -24,6 +24,7 @@ def test_rules_match_agent_project_tool_and_arguments_and_explain_agrees(world):
     world.vk("policy", "add", "drafts", "--allow", "lab/write", "--arg", "to.path=drafts/*", "--project", "blog")
     world.vk("policy", "add", "keys", "--deny", "lab/*", "--arg", "to.path=*.key", "--reason", "Keys are off limits.")
     world.vk("policy", "add", "others", "--deny", "*", "--agent", "other-*")
+    world.vk("policy", "add", "private", "--deny", "look", "--arg", "at={worktree}/private/*")
     run = Run(world, server, project="blog")
     agent, scope = run.connect(), ("--agent", "tooled", "--project", "blog")
 
@@ -31,6 +32,7 @@ def test_rules_match_agent_project_tool_and_arguments_and_explain_agrees(world):
         return "--arguments", f'{{"to": {{"path": "{path}"}}}}'
 
     assert agent.text("lab__write", to={"path": "drafts/a"}) == "write done"
+    assert "Denied" in agent.refusal("lab__look", at=f"{world.worktree(run.task).path}/private/a")
     assert explain(world, "lab/write", *to("drafts/a"), *scope) == ("allow", "drafts")
     assert explain(world, "lab__write", *to("drafts/a"), "--agent", "tooled") == ("approval", None)
     assert "Keys are off limits." in agent.refusal("lab__write", to={"path": "drafts/a.key"})

@@ -1,7 +1,6 @@
 """vk tool-servers."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ import typer
 from vk_cli.client import call
 from vk_cli.options import anchored, json_object, pairs
 from vk_cli.output import AsJson, TaskId, plural, print_json, show, table
+from vk_cli.tool_reports import decisions, described, report, troubles
 from vk_schemas import Refusal
 from vk_schemas.text import clip, one_line
 from vk_schemas.values import Json, present, random_id
@@ -34,17 +34,9 @@ def list_(as_json: AsJson = False) -> None:
     """List tool servers, and the state of each."""
     found = call("list_tool_servers")
     rows = [(s["id"], s["transport"]["kind"], s["state"]["status"], s["state"]["tools"]) for s in found]
-    notes = [f"\n{note}" for server in found for note in _troubles(server["id"], server["state"])]
+    notes = [f"\n{note}" for server in found for note in troubles(server["id"], server["state"])]
     listed = "\n".join([table(rows, "ID", "TRANSPORT", "STATUS", "TOOLS"), *notes])
     show(found, listed if rows else "No tool servers. Use `vk tool-servers add`, or `import`.", as_json)
-
-
-def _troubles(name: str, state: Json) -> list[str]:
-    notes = [state["error"]] if "error" in state else []
-    if "unaccepted" in state:
-        notes.append(f"{name} has new or changed tools. See them with `vk tool-servers discover {name}`.")
-    failing = [(run, health) for run, health in state.get("runs", {}).items() if health["failures"]]
-    return notes + [f"{name} in {run}: circuit {health['circuit']}. {health['error']}" for run, health in failing]
 
 
 @app.command()
@@ -101,38 +93,6 @@ def _milliseconds(seconds: float | None) -> int | None:
     return None if seconds is None else int(min(10**9, max(0, seconds * 1000)))
 
 
-def report(saved: Json, as_json: bool) -> None:
-    name, found = saved["definition"]["id"], saved.get("discovery")
-    use = f"Give it to an agent with `vk profiles add NAME --provider P --tool-server {name}`."
-    if found and "error" in found:
-        if as_json:
-            print_json(saved)
-        raise Refusal(f"{found['error']}\nIts definition was saved. `vk tool-servers accept {name}` tries again.")
-    show(
-        saved,
-        f"{_described(saved['definition'])}\n{_decisions(found)}\n\nSaved {name}. {use}"
-        if found
-        else f"Saved {name}, disabled.",
-        as_json,
-    )
-
-
-def _described(server: Json) -> str:
-    transport = server["transport"]
-    line = f"{server['id']}: {transport.get('url') or shlex.join([transport['command'], *transport['args']])}"
-    if used := ", ".join(transport["credentialReferences"]):
-        afresh = "" if server["keepSession"] else " It starts afresh for each call, unless given --keep-session."
-        line += f"\nIt is given {used}.{afresh}"
-    return line
-
-
-def _decisions(found: Json) -> str:
-    rows = [(tool["name"], tool["decision"], tool["reason"]) for tool in found["tools"]]
-    lines = [table(rows, "TOOL", "DECISION", "WHY") if rows else "It has no tools."]
-    lines += [f"Skipped {tool['name']}: {tool['reason']}" for tool in found.get("skipped", [])]
-    return "\n".join(lines + [f"No tool matches `{glob}`." for glob in found.get("unmatched", [])])
-
-
 @app.command("import")
 def import_(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Such as .mcp.json or ~/.codex/config.toml.")],
@@ -145,7 +105,7 @@ def import_(
     lines = []
     for saved in done["imported"]:
         server, found = saved["definition"], saved.get("discovery")
-        lines += [_described(server), found.get("error") or _decisions(found) if found else "It is disabled."]
+        lines += [described(server), found.get("error") or decisions(found) if found else "It is disabled."]
         lines.append("")
     lines += [f"Skipped {entry['name']}. {entry['reason']}" for entry in done["skipped"]]
     failed = [saved["definition"]["id"] for saved in done["imported"] if "error" in saved.get("discovery", {})]
@@ -200,7 +160,7 @@ def discover(
     found = call("discover_tool_server", serverId=server_id, force=force)
     unaccepted = [f"\n{one_line(t['name'])}: {t.get('description', '')}" for t in found["tools"] if not t["accepted"]]
     if as_json or "error" not in found:
-        show(found, "\n".join([_decisions(found), *unaccepted]), as_json)
+        show(found, "\n".join([decisions(found), *unaccepted]), as_json)
     if "error" in found:
         raise Refusal(found["error"])
 
@@ -211,7 +171,7 @@ def accept(server_id: ServerId, as_json: AsJson = False) -> None:
     if "error" in (found := call("discover_tool_server", serverId=server_id)):
         raise Refusal(found["error"])
     accepted = call("accept_tool_server", serverId=server_id, digest=found["digest"])
-    show(accepted, f"{_decisions(accepted)}\n\nAccepted, for runs that start from now on.", as_json)
+    show(accepted, f"{decisions(accepted)}\n\nAccepted, for runs that start from now on.", as_json)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """One run's gateway: takes a call through validation, the policy and, if need be, a person."""
 
+import json
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -57,7 +58,7 @@ class Gateway:
             for name, frozen in run.definitions.items()
         }
         self.tools = {
-            tool["qualifiedName"]: Tool(name, tool, bounds, self.catalog["digest"])
+            tool["qualifiedName"]: Tool(name, _placed(tool, place.worktree), bounds, self.catalog["digest"])
             for name, entry in self._entries.items()
             for tool in entry["tools"]
         }
@@ -207,6 +208,12 @@ class Gateway:
         action = f"{request.tool.server_id}/{request.tool.entry['name']} {compact(request.arguments)[:3000]}"
         told = {"action": clip(self.redactor.text(action), 1000), "outcome": "rejected", "rule": verdict.reason}
         self.ledger.note("policy.decided", {**told, **request.about, "ruleId": verdict.rule})
+
+
+def _placed(tool: Json, worktree: str) -> Json:
+    """With the run's own worktree in its description, schema and rules."""
+    text = compact(tool)
+    return json.loads(text.replace("{worktree}", compact(worktree)[1:-1])) if "{worktree}" in text else tool
 
 
 def _request_id(operation_id: str) -> str:

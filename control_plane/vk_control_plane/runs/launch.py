@@ -4,7 +4,6 @@ The runner is started before its attempt is recorded, and waits to be attached: 
 whole run or none.
 """
 
-import os
 import shlex
 import sys
 from pathlib import Path
@@ -13,34 +12,25 @@ import anyio
 from sqlalchemy import delete, insert
 
 from vk_control_plane.board import tasks as board
-from vk_control_plane.gateway.own_tools import OWN_TOOLS
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import new_run_handle
-from vk_control_plane.runs import attempts, prompt
+from vk_control_plane.runs import attempts, briefing, prompt
 from vk_control_plane.runs.planning import Plan, startable
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.workspaces import pointers
 from vk_control_plane.workspaces.git import Git
 from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.setups import refuse_hidden_copies, setup_of
 from vk_control_plane.workspaces.worktrees import Worktree, branch_for, workspace_of
-from vk_providers import processes, reaping, sandbox, sockets
-from vk_providers.agents import recognise
+from vk_providers import processes, reaping, sockets
 from vk_providers.background import own_environment
-from vk_providers.bridging import SOCKET_VARIABLE
-from vk_providers.home import HANDLE_VARIABLE, Home
-from vk_providers.redaction import secrets_in, secrets_in_file
+from vk_providers.home import Home
 from vk_schemas import Refusal, __version__, limits
 from vk_schemas.envelope import CommitPolicy, LaunchManifest, Subject, TaskEnvelope, VerificationGate, Workspace
 from vk_schemas.lines import encode
 from vk_schemas.runner import Launch
-from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json, digest, now, random_id
-
-_TMPDIR_BYTES = 70  # any longer, and the address of a socket in it would not fit
-_SHORT_TMPDIR = "/tmp/veritas-run"  # a link to it, in the /tmp that bubblewrap makes private
 
 
 async def start(
@@ -85,8 +75,10 @@ async def start(
         handle, handle_hash = new_run_handle()
         unprepared = None if workspace.prepared else setup["command"]
         _make_directories(call.plane.home, task_id, envelope.attempt_id)
-        confinement = await _confine(call, checked, Worktree.recorded(checked.repo, workspace), envelope.attempt_id)
-        launch = _launch(call, checked, envelope, unprepared, workspace.copied, handle, confinement)
+        confinement = await briefing.confine(
+            call, checked, Worktree.recorded(checked.repo, workspace), envelope.attempt_id
+        )
+        launch = briefing.compose(call, checked, envelope, unprepared, workspace.copied, handle, confinement)
         await _start_runner(call.plane.home, launch)
         await call.write(lambda tx: _record(tx, call, checked, envelope, launch, handle_hash, parent_id))
         call.plane.background.start_soon(supervise, call.plane, envelope.attempt_id)
@@ -130,71 +122,6 @@ def _make_directories(home: Home, task_id: str, attempt_id: str) -> None:
     work = home.work(task_id)
     for directory in (home.run(attempt_id).directory, work.agent_home, work.temporary, work.bridge):
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-
-
-async def _confine(call: Call, checked: Plan, worktree: Worktree, attempt_id: str) -> Confinement | None:
-    if not (backend := checked.backend):
-        return None
-    home, found = call.plane.home, await pointers.find(worktree)
-
-    def prepare() -> Confinement:
-        pointers.note(worktree, found, home.run(attempt_id).pointers)
-        return sandbox.for_run(
-            backend,
-            home,
-            home.work(worktree.task_id),
-            checked.installation,
-            call.caller.env,
-            checkout=checked.repo.checkout,
-            git_dir=worktree.git_dir.parent.parent,
-            pointers=found,
-            hidden=checked.hidden,
-        )
-
-    return await anyio.to_thread.run_sync(prepare)
-
-
-def _launch(
-    call: Call,
-    checked: Plan,
-    envelope: TaskEnvelope,
-    setup: str | None,
-    copied: list[str],
-    handle: str,
-    confinement: Confinement | None,
-) -> Launch:
-    found, home, bridge = checked.installation, call.plane.home, call.plane.bridge
-    way_in = {HANDLE_VARIABLE: handle, SOCKET_VARIABLE: str(home.work(envelope.subject.id).bridge_socket)}
-    known, restricted = recognise(checked.profile.provider, found.command), checked.tools.restricted
-    asking = {name: value for kind in restricted for name, value in known.asking_env.get(kind, {}).items()}
-    offered = [tool["qualifiedName"] for entry in checked.tools.entries for tool in entry["tools"]]
-    env = found.env_in(home.work(envelope.subject.id))
-    if confinement and checked.backend == "bubblewrap" and len(os.fsencode(env["TMPDIR"])) > _TMPDIR_BYTES:
-        confinement["links"][_SHORT_TMPDIR], env["TMPDIR"] = env["TMPDIR"], _SHORT_TMPDIR
-    own_secrets = [handle, *secrets_in({**found.env, **found.agent_env})]
-    own_secrets += [secret for login in found.logins.values() for secret in secrets_in_file(Path(login))]
-    return {
-        "attemptId": envelope.attempt_id,
-        "taskId": envelope.subject.id,
-        "home": str(home.root),
-        "provider": checked.profile.provider,
-        "command": found.command,
-        "model": checked.profile.model,
-        "settings": found.settings,
-        "env": {**env, reaping.ATTEMPT_VARIABLE: envelope.attempt_id},
-        "agentEnv": {**found.agent_env, **asking, **way_in},
-        "logins": found.logins,
-        "autoloads": found.autoloads,
-        "sandbox": confinement,
-        "relay": {"command": bridge.command, "env": {**bridge.env, **way_in}, "tools": [*offered, *OWN_TOOLS]},
-        "held": {"env": checked.tools.kept_of(call.caller.env), "secrets": own_secrets},
-        "restricted": restricted,
-        "prompt": prompt.render(envelope),
-        "passed": checked.profile.env,
-        "copied": copied,
-        "setup": setup,
-        "verify": [gate.command for gate in envelope.verification_gates],
-    }
 
 
 async def _start_runner(home: Home, launch: Launch) -> None:

@@ -1,0 +1,89 @@
+"""What a runner is told: its agent, environment, sandbox and bridge."""
+
+import os
+from pathlib import Path
+
+import anyio
+
+from vk_control_plane.gateway.own_tools import OWN_TOOLS
+from vk_control_plane.operations.context import Call
+from vk_control_plane.runs import prompt
+from vk_control_plane.runs.planning import Plan
+from vk_control_plane.workspaces import pointers
+from vk_control_plane.workspaces.worktrees import Worktree
+from vk_providers import reaping, sandbox
+from vk_providers.agents import recognise
+from vk_providers.bridging import SOCKET_VARIABLE
+from vk_providers.home import HANDLE_VARIABLE
+from vk_providers.redaction import secrets_in, secrets_in_file
+from vk_schemas.envelope import TaskEnvelope
+from vk_schemas.runner import Launch
+from vk_schemas.sandbox import Confinement
+
+_TMPDIR_BYTES = 70  # any longer, and the address of a socket in it would not fit
+_SHORT_TMPDIR = "/tmp/veritas-run"  # a link to it, in the /tmp that bubblewrap makes private
+
+
+async def confine(call: Call, checked: Plan, worktree: Worktree, attempt_id: str) -> Confinement | None:
+    if not (backend := checked.backend):
+        return None
+    home, found = call.plane.home, await pointers.find(worktree)
+
+    def prepare() -> Confinement:
+        pointers.note(worktree, found, home.run(attempt_id).pointers)
+        return sandbox.for_run(
+            backend,
+            home,
+            home.work(worktree.task_id),
+            checked.installation,
+            call.caller.env,
+            checkout=checked.repo.checkout,
+            git_dir=worktree.git_dir.parent.parent,
+            pointers=found,
+            hidden=checked.hidden,
+        )
+
+    return await anyio.to_thread.run_sync(prepare)
+
+
+def compose(
+    call: Call,
+    checked: Plan,
+    envelope: TaskEnvelope,
+    setup: str | None,
+    copied: list[str],
+    handle: str,
+    confinement: Confinement | None,
+) -> Launch:
+    found, home, bridge = checked.installation, call.plane.home, call.plane.bridge
+    way_in = {HANDLE_VARIABLE: handle, SOCKET_VARIABLE: str(home.work(envelope.subject.id).bridge_socket)}
+    known, restricted = recognise(checked.profile.provider, found.command), checked.tools.restricted
+    asking = {name: value for kind in restricted for name, value in known.asking_env.get(kind, {}).items()}
+    offered = [tool["qualifiedName"] for entry in checked.tools.entries for tool in entry["tools"]]
+    env = found.env_in(home.work(envelope.subject.id))
+    if confinement and checked.backend == "bubblewrap" and len(os.fsencode(env["TMPDIR"])) > _TMPDIR_BYTES:
+        confinement["links"][_SHORT_TMPDIR], env["TMPDIR"] = env["TMPDIR"], _SHORT_TMPDIR
+    own_secrets = [handle, *secrets_in({**found.env, **found.agent_env})]
+    own_secrets += [secret for login in found.logins.values() for secret in secrets_in_file(Path(login))]
+    return {
+        "attemptId": envelope.attempt_id,
+        "taskId": envelope.subject.id,
+        "home": str(home.root),
+        "provider": checked.profile.provider,
+        "command": found.command,
+        "model": checked.profile.model,
+        "settings": found.settings,
+        "env": {**env, reaping.ATTEMPT_VARIABLE: envelope.attempt_id},
+        "agentEnv": {**found.agent_env, **asking, **way_in},
+        "logins": found.logins,
+        "autoloads": found.autoloads,
+        "sandbox": confinement,
+        "relay": {"command": bridge.command, "env": {**bridge.env, **way_in}, "tools": [*offered, *OWN_TOOLS]},
+        "held": {"env": checked.tools.kept_of(call.caller.env), "secrets": own_secrets},
+        "restricted": restricted,
+        "prompt": prompt.render(envelope),
+        "passed": checked.profile.env,
+        "copied": copied,
+        "setup": setup,
+        "verify": [gate.command for gate in envelope.verification_gates],
+    }
