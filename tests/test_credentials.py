@@ -259,8 +259,14 @@ def test_a_file_that_cannot_be_imported_is_named_with_the_cause(world, content, 
 
 
 def test_import_reads_an_editors_file_and_its_paths_as_the_editor_would(world):
-    server = '{"command": "true", "args": [".", "./new.db"], "disabled": true, "env": {"TOKEN": "abcdefgh12"}}'
+    args = ["--directory", ".", ".", "./new.db"]
+    server = json.dumps({"command": "true", "args": args, "disabled": True, "env": {"TOKEN": "abcdefgh12"}})
     world.repo.commit({".vscode/mcp.json": f'{{"servers": {{ // ours\n"a": {server},}}}}'})
     said = world.vk("tool-servers", "import", ".vscode/mcp.json", cwd=world.repo.path)
     assert "agents can read its secrets" in said.stderr
-    assert world.vk_json("tools", "get", "a")["transport"]["args"] == ["{worktree}", f"{world.repo.path}/new.db"]
+    assert world.vk_json("tools", "get", "a")["transport"]["args"] == [
+        "--directory",
+        str(world.repo.path),
+        "{worktree}",
+        f"{world.repo.path}/new.db",
+    ]

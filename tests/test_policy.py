@@ -138,11 +138,16 @@ def test_in_doubt_a_restriction_applies_and_a_permission_does_not(decision, glob
         ("deny", "git push*", """/bin/bash -lc "git push && echo 'done'\"""", True),
         ("deny", "git push*", "make && git  'push'", True),
         ("deny", "git push*", "git status", False),
+        ("deny", "~/bin/deploy*", "cd x && ~/bin/deploy", True),
+        ("deny", "ssh *", "cd x && ssh -c aes128-ctr host", True),
+        ("allow", "/home/u/check*", "~/check", False),
     ],
 )
 def test_commands_are_matched_as_a_shell_would_read_them(decision, glob, command, applies):
     action = {"kind": "shell", "tool": "Bash", "summary": command, "paths": [], "input": {}}
-    verdict = gate.judge(action, gate.Bounds([Rule(id="r", decision=decision, arguments={"command": glob})]))
+    verdict = gate.judge(
+        action, gate.Bounds([Rule(id="r", decision=decision, arguments={"command": glob})], home="/home/u")
+    )
     assert (verdict.rule == "r") == applies
 
 

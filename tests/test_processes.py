@@ -193,19 +193,25 @@ def test_only_the_agent_has_the_login_and_only_its_tokens_come_back_even_if_the_
     fake_program(world.user_home / ".local/bin", "opencode", f"exec {shlex.join(AGENT)}")
     theirs = world.user_home / (name := ".local/share/opencode/auth.json")
     theirs.parent.mkdir(parents=True)
-    theirs.write_text('{"lab": {"type": "oauth", "access": "the-first-token"}}')
+    theirs.write_text('{"lab": {"type": "oauth", "access": "the-first-token", "expires": 1}, "b": {"access": "old"}}')
     world.vk("worktrees", "setup", "--run", f"test ! -e ~/{name}")
     world.agent = "opencode"
     task = world.call("create_task", title="A", description=script("pass"), verify=[f"test ! -e ~/{name}"])["id"]
     assert world.again(task, f"assert Path.home().joinpath('{name}').exists()")["status"] == "complete"
 
-    saved = {"lab": {"type": "other", "access": "the-second-token", "expires": 5}, "planted": {"token": "x"}}
+    saved = {
+        "lab": {"type": "other", "access": "the-second-token", "expires": 5, "refreshCommand": "x"},
+        "b": {"access": "stale"},
+        "planted": {"token": "x"},
+    }
     world.mcp.text(
         "update_task", id=task, description=script(f"write(Path.home() / '{name}', json.dumps({saved})); hang()")
     )
     world.mcp.text("start_agent", id=task, agent="opencode")
     world.await_event(task, "message.delta")
+    theirs.write_text(theirs.read_text().replace('"old"', '"the-users-own"'))
     kill(world.runner_pid(task))
     assert world.settle(task)["status"] == "failed"
-    assert json.loads(theirs.read_text()) == {"lab": {"type": "oauth", "access": "the-second-token", "expires": 5}}
+    refreshed = {"type": "oauth", "access": "the-second-token", "expires": 5}
+    assert json.loads(theirs.read_text()) == {"lab": refreshed, "b": {"access": "the-users-own"}}
     assert not (world.state / "work" / task / "home" / name).exists()

@@ -40,15 +40,12 @@ def reading(root: Path, name: str) -> Iterator[BinaryIO]:
         os.close(descriptor)
 
 
-def write(root: Path, name: str, data: bytes, modified_ns: int | None = None) -> None:
+def write(root: Path, name: str, data: bytes) -> None:
     """Replace whatever has that name, all at once."""
     with parent_of(root, name, create=True) as (directory, last):
         draft = f".{last}.{os.urandom(6).hex()}"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory), "wb") as file:
             file.write(data)
-            file.flush()
-            if modified_ns is not None:
-                os.utime(file.fileno(), ns=(modified_ns, modified_ns))
         try:
             os.replace(draft, last, src_dir_fd=directory, dst_dir_fd=directory)
         except OSError:

@@ -74,10 +74,13 @@ class Dispatcher:
             arguments = self._preview(messages.encode(request.arguments))
             return {**about, "arguments": arguments, **({"approvalId": approved.approval_id} if approved else {})}
 
-        capped = not all(lease.credential.lease.renewable for lease in to_spend)
-        if not (approved or request.named or capped) and request.tool.entry["externalAction"] == "read":
-            self.ledger.note_soon(calls.DISPATCHED, sent, partial(leases.spend, held=to_spend))
-            return live.served()
+        spent_before = live.uses
+        live.served()  # at once, so that no other call counts on this use
+        plentiful = all(lease.credential.lease.renewable for lease in to_spend) and (
+            not to_spend or live.seconds_left > 0
+        )
+        if plentiful and not (approved or request.named) and request.tool.entry["externalAction"] == "read":
+            return self.ledger.note_soon(calls.DISPATCHED, sent, partial(leases.spend, held=to_spend))
 
         def write(tx: Tx) -> None:
             if not leases.spend(tx, to_spend):
@@ -92,12 +95,11 @@ class Dispatcher:
                 await self.ledger.write(write, (calls.DISPATCHED, sent()))
         except TryAgain:
             live.retire()
-            if not live.uses:
+            if not spent_before:
                 raise Refusal(
                     f"The lease ended before {live.upstream.server.id} had started. Nothing was sent."
                 ) from None
             raise
-        live.served()
 
     async def _see_through(self, live: Live, request: Request, about: Json, *, keep: bool) -> Outcome:
         status, outcome, began = "cancelled", Outcome(_CANCELLED), time.monotonic()

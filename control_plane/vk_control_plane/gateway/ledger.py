@@ -40,18 +40,25 @@ class Ledger:
         """`event` is recorded only if the work succeeds."""
         notes, self._notes = self._notes, []
 
-        def everything(tx: Tx) -> T:
-            if events := [*(noted for noted, _ in notes), *([_event(*event)] if event else [])]:
+        def noted(tx: Tx, *last: Json) -> None:
+            if events := [*(event for event, _ in notes), *last]:
                 journal.append_to_run(tx, self._attempt_id, events)
             for _, change in notes:
                 if change:
                     change(tx)
+
+        def everything(tx: Tx) -> T:
+            noted(tx, *([_event(*event)] if event else []))
             return work(tx)
 
+        def only_notes(tx: Tx) -> None:
+            noted(tx)
+            notes.clear()
+
         try:
-            return await self._store.write(everything, "run")
-        except Exception:  # they were undone with it
-            self._notes[:0] = notes
+            return await self._store.write(everything, "run", only_notes)
+        except Exception:
+            self._notes[:0] = notes  # if the disk failed them too
             self._due.set()
             raise
 

@@ -6,6 +6,7 @@ A session that holds a credential lives no longer than its lease: one call, unle
 import logging
 import math
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import anyio
@@ -229,14 +230,17 @@ class Upstream:
             raise
 
     async def _list_again(self, live: Live) -> None:
+        """No call shares the session meanwhile, and a change that is announced meanwhile is not forgotten."""
+        self._kept, live.session.tools_changed, listed = None, False, False
         try:
-            with anyio.fail_after(self.server.startup_timeout_ms / 1000):
+            with suppress(ServerError, ServerGone), anyio.move_on_after(self.server.startup_timeout_ms / 1000):
                 await live.connection.list_tools(live.session)
-        except (ServerError, ServerGone, TimeoutError):
-            live.retire()
-        else:
-            await self._compare(live)
-            live.session.tools_changed = False
+                await self._compare(live)
+                listed = True
+        finally:
+            self._kept = live
+            if not listed or self.unavailable:
+                live.retire()
 
     async def _compare(self, live: Live) -> None:
         """A server can be upgraded under an unchanged definition. Later launches must then see it as it is."""

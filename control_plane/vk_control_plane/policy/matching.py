@@ -59,15 +59,16 @@ def applies(rule: Rule, action: Action, worktree: PurePosixPath, home: str) -> b
         return False
     is_command = action["kind"] in ("shell", "verify")
     for name, written in rule.arguments.items():
-        glob = _from_home(written, home)
-        values = [_from_home(value, home) for value in _values(action, name, worktree, glob)]
+        glob = written if is_command else _from_home(written, home)  # an agent's shell has a home of its own
+        values = [value if is_command else _from_home(value, home) for value in _values(action, name, worktree, glob)]
         if rule.decision == "allow":
             outside = (
                 action["paths"] and name == "path" and any(v.startswith("/") != glob.startswith("/") for v in values)
             )
             holds = bool(values) and not outside and all(_surely(v, glob, is_command=is_command) for v in values)
         else:
-            holds = any(_possibly(value, glob, is_command=is_command) for value in values)
+            globs = {written, _from_home(written, home)}
+            holds = any(_possibly(value, glob, is_command=is_command) for value in values for glob in globs)
         if not holds:
             return False
     return True
@@ -118,6 +119,6 @@ def _surely(value: str, glob: str, *, is_command: bool) -> bool:
 def _possibly(value: str, glob: str, *, is_command: bool) -> bool:
     readings = [value, re.sub("^//", "/", posixpath.normpath(value)), " ".join(value.split())]
     if is_command:
-        parts = _SHELL_SYNTAX.split(_WRAPPED.sub(";", value))
+        parts = _SHELL_SYNTAX.split(f"{value};{_WRAPPED.sub(';', value)}")
         readings += [" ".join(words.split()) for part in parts for words in (part, _QUOTES.sub("", part))]
     return any(fnmatchcase(reading.casefold(), glob.casefold()) for reading in readings)

@@ -91,6 +91,7 @@ class _Job:
     work: Callable[[Tx], Any]
     actor: str
     done: asyncio.Future[Any]
+    otherwise: Callable[[Tx], object] | None = None
     result: Any = None
     error: Exception | None = None
     topics: set[str] = field(default_factory=set)
@@ -132,9 +133,11 @@ class Store:
     async def read(self, work: Callable[[Tx], T]) -> T:
         return await self._submit(self._reads, work, "")
 
-    async def write(self, work: Callable[[Tx], T], actor: str = "veritas") -> T:
-        """Returns once the change is on disk. An exception undoes all of it."""
-        return await self._submit(self._writes, work, actor)
+    async def write(
+        self, work: Callable[[Tx], T], actor: str = "veritas", otherwise: Callable[[Tx], object] | None = None
+    ) -> T:
+        """Returns once the change is on disk. An exception undoes all of it, and `otherwise` is done in its place."""
+        return await self._submit(self._writes, work, actor, otherwise)
 
     async def watch(
         self, topic: str, work: Callable[[Tx], T], until: Callable[[T], object] = bool, timeout: float = math.inf
@@ -152,8 +155,14 @@ class Store:
         if changed := self._watched.pop(topic, None):
             changed.set()
 
-    def _submit(self, queue: SimpleQueue[_Job | None], work: Callable[[Tx], T], actor: str) -> asyncio.Future[T]:
-        queue.put(job := _Job(work, actor, self._loop.create_future()))
+    def _submit(
+        self,
+        queue: SimpleQueue[_Job | None],
+        work: Callable[[Tx], T],
+        actor: str,
+        otherwise: Callable[[Tx], object] | None = None,
+    ) -> asyncio.Future[T]:
+        queue.put(job := _Job(work, actor, self._loop.create_future(), otherwise))
         return job.done
 
     def _connect(self) -> sqlite3.Connection:
@@ -188,18 +197,19 @@ class Store:
         driver: Any = connection.connection.driver_connection  # transaction control gains nothing from SQLAlchemy
         try:
             driver.execute(begin)
-            shared = len(jobs) > 1
             for job in jobs:
-                if shared:
+                if undoable := len(jobs) > 1 or job.otherwise:
                     driver.execute("SAVEPOINT job")
                 try:
                     job.result = job.work(tx := Tx(connection, driver, job.actor))
-                    job.topics = tx.topics
                 except Exception as error:
-                    job.error = self._explain(error)
-                    driver.execute("ROLLBACK TO job" if shared else "ROLLBACK")
+                    job.error, tx = self._explain(error), Tx(connection, driver, job.actor)
+                    driver.execute("ROLLBACK TO job" if undoable else "ROLLBACK")
+                    if job.otherwise:
+                        job.otherwise(tx)
+                job.topics = tx.topics
             driver.commit()
-        except sqlite3.Error as error:
+        except Exception as error:
             with suppress(sqlite3.Error):
                 driver.rollback()
             for job in jobs:

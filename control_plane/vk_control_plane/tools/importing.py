@@ -32,6 +32,9 @@ from vk_schemas.values import Json, compact, present
 Key = list[str | int]
 
 _SECTIONS = ("mcpServers", "mcp_servers", "servers")
+_HERE = ("${workspaceFolder}", ".", "./")
+# After these, a directory is the server's own code, which must not be the agent's to change.
+_RUNS_IT = re.compile(r"python[\d.]*|node|deno|bun|tsx|ruby|php|npx|uvx|run|-[yC]|--(directory|project|from|prefix)")
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
@@ -53,6 +56,13 @@ class _Entry:
     @property
     def id(self) -> str:
         return slug(str(self.key[-1]))
+
+    @property
+    def project(self) -> str:
+        """Where a client would have started it."""
+        return str(
+            self.key[1] if self.key[0] == "projects" else enclosing_repository(self.path.parent) or self.path.parent
+        )
 
     def server(self) -> ToolServer:
         if not isinstance(self.fields, dict) or self.fields.get("type") in ("sse", "ws"):
@@ -85,19 +95,21 @@ class _Entry:
         cwd, words = self._get("cwd", str, None), self._get("args", list, [])
         if "envFile" in self.fields:
             raise Refusal("It has an `envFile`. Add it with `vk tool-servers add --credential`.")
-        project = str(self.key[1]) if self.key[0] == "projects" else enclosing_repository(self.path.parent)
-        base = os.path.join(project or self.path.parent, cwd or "")
+        base = os.path.join(self.project, cwd or "")
         labels = [before if str(before).startswith("-") and "=" not in str(before) else "" for before in ["", *words]]
         environment = {name: self._text(name, text, "env", name) for name, text in self._get("env", dict, {}).items()}
         environment |= {name: self._variable(name) for name in self._get("env_vars", list, []) if name in self.client}
         args = [
-            self._text("" if str(word).startswith("-") else str(labels[index]), word, "args", index)
-            for index, word in enumerate(words)
+            "{worktree}"
+            if word in _HERE and not cwd and not _RUNS_IT.fullmatch(os.path.basename(str(before)))
+            else _anchored(self._text("" if str(word).startswith("-") else str(label), word, "args", index), base)
+            for index, (before, label, word) in enumerate(zip([command, *words], labels, words, strict=False))
         ]
+        program = _VARIABLE.sub(lambda m: self.client.get(m[1], m[2] or ""), command.replace(_HERE[0], self.project))
         return present(
             kind="stdio",
-            command=_anchored(_VARIABLE.sub(lambda m: self.client.get(m[1], m[2] or ""), command), base),
-            args=["{worktree}" if word in (".", "./") and not cwd else _anchored(word, base) for word in args],
+            command=_anchored(program, base),
+            args=args,
             cwd=os.path.normpath(base) if cwd else None,
             environment=environment,
         )
@@ -124,7 +136,7 @@ class _Entry:
             raise Refusal(f"Its `{one_line('.'.join(map(str, key)))}` is not text.")
         if "${input:" in value:
             raise Refusal("It uses an editor's `${input:...}`. Add it with `vk tool-servers add --credential`.")
-        value = value.replace("${workspaceFolder}", "{worktree}").replace("${userHome}", self.client.get("HOME", ""))
+        value = value.replace(_HERE[0], self.project).replace("${userHome}", self.client.get("HOME", ""))
         literal = _VARIABLE.sub(lambda match: match[2] or "{env:X}", value)
         if inline.is_secret(name, literal) or inline.looks_random(literal):
             if _VARIABLE.search(value):
@@ -148,7 +160,9 @@ class _Entry:
 def _anchored(word: str, base: str) -> str:
     """A client would have started it in `base`."""
     path = os.path.normpath(os.path.join(base, word))
-    return path if word.startswith(("./", "../")) or ("." in word and os.path.isfile(path)) else word
+    return (
+        path if word.startswith(("./", "../")) or (("." in word or os.sep in word) and os.path.exists(path)) else word
+    )
 
 
 def _entries(path: Path, repo: str | None, client: dict[str, str]) -> list[_Entry]:

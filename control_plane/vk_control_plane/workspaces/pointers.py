@@ -36,8 +36,10 @@ def note(worktree: Worktree, pointers: list[Path], record: Path) -> None:
                 "Move it out of the worktree, or use a profile with `--sandbox none`."
             )
     texts = {name: _text(worktree.path, name) for name in noted}
-    # Its own is never taken on trust: an earlier run may have left another there.
-    write_private(record, json.dumps({**texts, ".git": f"gitdir: {worktree.git_dir}\n"}).encode())
+    leads_to = (texts[".git"] or "").removeprefix("gitdir: ").rstrip("\n")
+    if os.path.normpath(worktree.path / leads_to) != str(worktree.git_dir):  # an earlier run may have left another
+        texts[".git"] = f"gitdir: {worktree.git_dir}\n"
+    write_private(record, json.dumps(texts).encode())
 
 
 def reopen(root: Path, *needed: Path) -> None:

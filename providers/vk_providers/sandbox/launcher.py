@@ -40,9 +40,12 @@ def _limit_only_itself() -> bytes:
 
     load, compare, answer, allow, refuse = 0x20, 0x15, 0x06, 0x7FFF0000, 0x00050001
     program = b""
-    for architecture, number in _PRLIMIT:  # at offsets 4 and 0 of what it is shown; the pid is at 16
-        program += step(load, 4) + step(compare, architecture, 0, 5) + step(load, 0) + step(compare, number, 0, 3)
-        program += step(load, 16) + step(compare, 0, 1, 0) + step(answer, refuse)
+    for architecture, number in _PRLIMIT:  # at offsets 4 and 0 of what it is shown; the pid is at 16, the limit at 32
+        program += step(load, 4) + step(compare, architecture, 0, 9) + step(load, 0) + step(compare, number, 0, 7)
+        program += step(load, 16) + step(compare, 0, 5, 0)
+        program += (
+            step(load, 32) + step(compare, 0, 0, 2) + step(load, 36) + step(compare, 0, 1, 0) + step(answer, refuse)
+        )
     return program + step(answer, allow)
 
 
