@@ -167,3 +167,14 @@ def test_the_walkthrough_in_the_manual(world, model):
         assert "Run complete" in shell.stdout.read()
     assert shell.returncode == 0
     assert (notes / "todo.md").read_text() == "todo.md"
+
+
+def test_the_agents_work_on_an_older_landlock_with_no_unix_sockets(world, model, agent):
+    world.pretend_landlock_is(4)
+    Server(world)
+    world.vk("profiles", "add", "mine", "--tool-server", "lab", *PROFILES[agent])
+    line = "git status && touch done.txt"
+    model.turns += [call("lab__look"), run_command(agent, line, "landlock"), {"say": "Done."}]
+    world.vk("approvals", "approve", world.pending(task := start(world, "mine"))["id"])
+    assert world.settle(task)["changedFiles"] == ["done.txt"]
+    assert "look done" in sent_to(model)

@@ -14,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from tests.support.mcp_client import MODERN
 from tests.support.tooling import Run, Server, add_profile, give_up, names
 from tests.support.world import eventually, kill
+from vk_providers import sockets
 
 OWN = ["get_task", "add_comment", "ask_person", "report_blocker", "get_run_tool_catalog", "call_run_tool"]
 READ_ONLY = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
@@ -292,3 +293,26 @@ def test_a_handle_from_another_run_or_an_ended_one_is_refused(world):
     world.await_event(mine.task, "message.delta")
     assert "not this run's" in relay(mine.env).stderr
     assert server.calls == ["look"]
+
+
+def test_on_an_older_landlock_no_unix_socket_opens_and_the_bridge_still_works(world):
+    world.pretend_landlock_is(4)
+    assert "open none" in " ".join(world.vk("doctor").stdout.split())
+    server, outside = Server(world), world.user_home / "outside.sock"
+    attempts = f"""
+        import socket
+        os.chdir({str(outside.parent)!r})
+        for attempt in ('socket(socket.AF_UNIX).connect("outside.sock")', 'socketpair(type=socket.SOCK_DGRAM)'):
+            try: exec('socket.' + attempt)
+            except PermissionError: say('Refused. ')
+        socket.socketpair()
+        say(str(len(tool('lab__big', size=3_000_000))), ' ', tool('lab__write'))
+    """
+    with sockets.listen(outside):
+        world.mcp.text("start_agent", id=(task := world.task(attempts)), agent=add_profile(world, server))
+        approval = world.pending(task)
+        kill(world.daemon_pid)
+        world.vk("approvals", "approve", approval["id"])
+        assert world.settle(task)["status"] == "complete"
+    assert world.said(task) == "Refused. Refused. 3000000 write done"
+    assert server.calls == ["big", "write"]

@@ -32,9 +32,10 @@ def main() -> None:
     path, handle = os.environ.get(bridging.SOCKET_VARIABLE), os.environ.get(HANDLE_VARIABLE)
     if not (path and handle):
         sys.exit("Error: veritas-run is started by an agent, inside a run. To connect an assistant, use `vk mcp`.")
+    way = int(port) if (port := os.environ.get(bridging.PORT_VARIABLE)) else Path(path)
     widen_pipe(sys.stdout.fileno())
     try:
-        RunRelay(lambda: (bridging.connect(Path(path), handle), {"repeatable": []})).run()
+        RunRelay(lambda: (bridging.connect(way, handle), {"repeatable": []})).run()
     except Refusal as refusal:
         sys.exit(f"Error: {refusal}")
 

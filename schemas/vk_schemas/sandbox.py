@@ -18,3 +18,4 @@ class Confinement(TypedDict):
     paths: dict[str, Access]  # with symbolic links resolved. The deepest that contains a file decides
     links: dict[str, str]  # symbolic links in hidden directories that must still lead somewhere
     nests: bool  # the process can start a sandbox of its own inside this one
+    unixSockets: bool  # False where others' can be closed only by allowing none

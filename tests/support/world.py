@@ -111,6 +111,14 @@ class World:
         self.repo = self.new_repo("repo")
         self._clients = []
 
+    def pretend_landlock_is(self, abi):
+        """As on an older kernel, such as Ubuntu 24.04's, which has ABI 4. Call it before the daemon starts."""
+        (self.root / "older").mkdir()
+        patch = f"from vk_providers.sandbox import landlock; landlock.abi = lambda: {abi}"
+        (self.root / "older/sitecustomize.py").write_text(patch)
+        self.env["PYTHONPATH"] = str(self.root / "older")
+        self.vk("config", "set", "sandbox.backend", "landlock")
+
     def new_repo(self, name, branch="main"):
         repo = Repo(self.root / name, self.env)
         repo.path.mkdir()

@@ -7,9 +7,11 @@ import anyio
 from anyio.abc import SocketListener
 
 from vk_providers.background import detach, send_output_to
+from vk_providers.bridging import PORT_VARIABLE
 from vk_providers.home import Home, write_private
 from vk_providers.reaping import adopt_orphans, bury_orphans
 from vk_providers.runner.attempt import Attempt
+from vk_providers.runner.forwarding import forward
 from vk_providers.runner.host import RunHost
 from vk_providers.runner.link import Link
 from vk_schemas.runner import Launch
@@ -28,6 +30,9 @@ async def serve(home: Home, launch: Launch, listening: int) -> None:
             await link.attached.wait()
         if link.attached.is_set():
             tasks.start_soon(bury_orphans)
+            if launch["sandbox"] and not launch["sandbox"]["unixSockets"]:
+                port = str(await tasks.start(forward, home.work(launch["taskId"]).bridge_socket))
+                launch["relay"]["env"][PORT_VARIABLE] = launch["agentEnv"][PORT_VARIABLE] = port
             outcome = await Attempt(launch, RunHost(home, launch, link), link).run()
             write_private(files.outcome, compact(outcome).encode(errors="replace"))
         else:

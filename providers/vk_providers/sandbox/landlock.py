@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
+from vk_providers.sandbox import seccomp
 from vk_providers.sandbox.presets import CLOSED, Paths, ancestors
 from vk_schemas import Refusal
 from vk_schemas.sandbox import Confinement
@@ -49,14 +50,17 @@ def wrap(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     if confinement["preset"] == "tool-server":
         return launch(argv, handled, [*grants, *_grants(confinement["paths"])], scoped=False)
     grants += [(_RIGHTS["write"] & ~RESOLVE_UNIX, f"/dev/{name}") for name in _DEVICES]
-    return launch(argv, handled, [*grants, *_grants({**confinement["paths"], "/dev": "hidden"})], scoped=True)
+    grants += _grants({**confinement["paths"], "/dev": "hidden"})
+    return launch(argv, handled, grants, scoped=True, refusals=seccomp.program(unix_sockets=confinement["unixSockets"]))
 
 
-def launch(argv: Sequence[str], handled: int, grants: Iterable[tuple[int, str]], *, scoped: bool) -> list[str]:
+def launch(
+    argv: Sequence[str], handled: int, grants: Iterable[tuple[int, str]], *, scoped: bool, refusals: bytes = b""
+) -> list[str]:
     """Deny the `handled` rights except where granted. `scoped` keeps signals and abstract sockets to the inside."""
     scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if scoped and abi() >= SCOPES_ABI else 0
     rules = [f"{rights}:{path}" for rights, path in grants]
-    return [_PYTHON, "-I", "-S", "-c", _LAUNCHER, str(handled), str(scopes), *rules, "--", *argv]
+    return [_PYTHON, "-I", "-S", "-c", _LAUNCHER, str(handled), str(scopes), refusals.hex(), *rules, "--", *argv]
 
 
 def _grants(paths: Paths) -> Iterator[tuple[int, str]]:
@@ -87,11 +91,10 @@ def _may_hold(path: str) -> bool:
 def gaps() -> list[str]:
     by_kernel = {
         3: "Before Linux 6.2, an agent can empty any file that you can write.",
-        SCOPES_ABI: "Before Linux 6.12, an agent can signal your processes and reach abstract sockets, such as X's.",
+        SCOPES_ABI: "Before Linux 6.12, an agent can signal your processes.",
         SOCKETS_ABI: (
-            f"This kernel's Landlock (ABI {abi()}, below {SOCKETS_ABI}) cannot close unix sockets: an agent can "
-            "use ssh-agent, and leave the sandbox through Docker, D-Bus or tmux. "
-            "Install bubblewrap."
+            f"This kernel's Landlock (ABI {abi()}, below {SOCKETS_ABI}) cannot tell unix sockets apart, so an agent "
+            "can open none, not even its own. If its tools need them, install bubblewrap."
         ),
     }
     return [

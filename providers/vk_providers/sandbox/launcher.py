@@ -1,6 +1,6 @@
 """Gives up every capability, enters a Landlock domain, and becomes the command.
 
-    python -I -S -c THIS HANDLED SCOPED RIGHTS:PATH... -- COMMAND...
+    python -I -S -c THIS HANDLED SCOPED SECCOMP RIGHTS:PATH... -- COMMAND...
 
 It is passed as text, so that an upgrade cannot change it under a runner. It imports nothing of ours.
 """
@@ -15,8 +15,6 @@ _PATH_BENEATH, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _CAPABILITY_V3 = 1, 24, 3
 _FILE_RIGHTS = 0b1_1100_0000_0000_0111  # the others apply only to directories
 _SIGPIPE, _SIGXFSZ = 13, 25
 _PR_SET_SECCOMP, _SECCOMP_FILTER = 22, 2
-# On x86-64, x32, i386, AArch64 and Arm.
-_PRLIMIT = [(0xC000003E, 302), (0xC000003E, 0x4000012E), (0x40000003, 340), (0xC00000B7, 261), (0x40000028, 369)]
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -32,24 +30,7 @@ def _words(size: int, *values: int) -> bytes:
     return b"".join(value.to_bytes(size, sys.byteorder) for value in values)
 
 
-def _limit_only_itself() -> bytes:
-    """A seccomp program. Setting another process's limits can kill it, and Landlock's scopes do not cover that."""
-
-    def step(code: int, value: int, if_equal: int = 0, if_not: int = 0) -> bytes:
-        return _words(2, code) + bytes([if_equal, if_not]) + _words(4, value)
-
-    load, compare, answer, allow, refuse = 0x20, 0x15, 0x06, 0x7FFF0000, 0x00050001
-    program = b""
-    for architecture, number in _PRLIMIT:  # at offsets 4 and 0 of what it is shown; the pid is at 16, the limit at 32
-        program += step(load, 4) + step(compare, architecture, 0, 9) + step(load, 0) + step(compare, number, 0, 7)
-        program += step(load, 16) + step(compare, 0, 5, 0)
-        program += (
-            step(load, 32) + step(compare, 0, 0, 2) + step(load, 36) + step(compare, 0, 1, 0) + step(answer, refuse)
-        )
-    return program + step(answer, allow)
-
-
-def _confine(handled: int, scoped: int, grants: list[str]) -> None:
+def _confine(handled: int, scoped: int, refusals: bytes, grants: list[str]) -> None:
     ruleset = _call("syscall", _CREATE_RULESET, _words(8, handled, 0, scoped), 24, 0)
     for grant in grants:
         rights, _, path = grant.partition(":")
@@ -63,15 +44,15 @@ def _confine(handled: int, scoped: int, grants: list[str]) -> None:
         os.close(target)
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
-    if scoped:
-        program = ctypes.create_string_buffer(_limit_only_itself())
+    if refusals:
+        program = ctypes.create_string_buffer(refusals)
         _call("prctl", _PR_SET_SECCOMP, _SECCOMP_FILTER, _words(8, len(program) // 8, ctypes.addressof(program)), 0, 0)
     for capability in range(64):
         _libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability))  # only root may, and only root needs to
     _call("capset", _words(4, _CAPABILITY_V3, 0), bytes(24))
 
 
-def _main(handled: str, scoped: str, *rest: str) -> None:
+def _main(handled: str, scoped: str, refusals: str, *rest: str) -> None:
     grants, command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
     # Python has changed the environment's locale, and is ignoring two signals.
     with open("/proc/self/environ", "rb") as given:
@@ -79,7 +60,7 @@ def _main(handled: str, scoped: str, *rest: str) -> None:
     for number in (_SIGPIPE, _SIGXFSZ):
         _libc.signal(number, None)
     try:
-        _confine(int(handled), int(scoped), list(grants))
+        _confine(int(handled), int(scoped), bytes.fromhex(refusals), list(grants))
         os.execvpe(command[0], command, env)
     except OSError as error:
         sys.exit(f"{command[0]} could not be started in the sandbox: {error}")

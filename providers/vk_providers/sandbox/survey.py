@@ -12,7 +12,7 @@ from string import Template
 
 from vk_providers.agents import Env, Installation
 from vk_providers.home import Home, WorkFiles
-from vk_providers.sandbox import presets
+from vk_providers.sandbox import landlock, presets
 from vk_providers.sandbox.backends import programs
 from vk_schemas.sandbox import Confinement
 
@@ -54,6 +54,7 @@ def for_run(
         "paths": paths,
         "links": {link: to for link, to in links.items() if presets.access(paths, link) in presets.CLOSED},
         "nests": agent.sandboxes_itself and backend == "bubblewrap",
+        "unixSockets": backend != "landlock" or landlock.abi() >= landlock.SOCKETS_ABI,
     }
 
 
@@ -75,6 +76,7 @@ def for_tool_server(backend: str, home: Home, hidden: Sequence[str]) -> Confinem
         "paths": presets.tool_server(home, shared, _real(hidden)),
         "links": {},
         "nests": False,
+        "unixSockets": True,
     }
 
 
