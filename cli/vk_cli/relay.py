@@ -164,8 +164,10 @@ class Relay:
             self._reconnect(daemon)
 
     def _to_client(self, line: bytes) -> None:
-        head = _RESULT.match(line)
-        match message := {"id": int(head[1]), "result": None} if head else json.loads(line):
+        if head := _RESULT.match(line):
+            _output(line + b"\n")
+            return self._answered(int(head[1]))
+        match message := json.loads(line):
             case {"id": question, "method": _}:
                 self._questions_asked += 1
                 self._questions[self._questions_asked] = question
@@ -174,11 +176,16 @@ class Relay:
                 return self._withdraw([ours for ours, theirs in self._questions.items() if theirs == question])
             case {"id": request_id} if request_id == _REPLAY_ID:
                 return None
+            case {"id": int() | str() as request_id, "result": _}:
+                self._answered(request_id)
             case {"id": int() | str() as request_id}:
-                request = self._unanswered.pop(request_id, None)
-                if request and request.message["method"] == "initialize" and "result" in message:
-                    self._handshake[:1] = [encode({**request.message, "id": _REPLAY_ID})]
+                self._unanswered.pop(request_id, None)
         _output(line + b"\n")
+
+    def _answered(self, request_id: int | str) -> None:
+        request = self._unanswered.pop(request_id, None)
+        if request and request.message["method"] == "initialize":
+            self._handshake[:1] = [encode({**request.message, "id": _REPLAY_ID})]
 
     def _withdraw(self, questions: list[int]) -> None:
         for question in questions:

@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import get_args
 
@@ -47,6 +48,7 @@ def names(rule: Rule, action: Action) -> bool:
     return any(fnmatchcase(name, rule.tool) for name in (action["kind"], action["tool"], *also))
 
 
+@lru_cache(maxsize=4096)
 def selects(glob: str, server_id: str, tool: str) -> bool:
     """A glob is for the tool's own name, unless it has SERVER/ or SERVER__ in front."""
     prefixed = [f"{server_id}{joint}{tool}" for joint in ("/", "__") if joint in glob]

@@ -82,7 +82,7 @@ class Tx:
     def send(self, prepared: Prepared, *rows: Json) -> Any:
         """Returns the driver's cursor."""
         sql, literals = prepared.for_dialect(self._connection.dialect)
-        rows = tuple(literals | row for row in rows)
+        rows = tuple(literals | row for row in rows) if literals else rows
         return self._driver.execute(sql, rows[0]) if len(rows) == 1 else self._driver.executemany(sql, rows)
 
 
@@ -198,13 +198,14 @@ class Store:
         try:
             driver.execute(begin)
             for job in jobs:
-                if undoable := len(jobs) > 1 or job.otherwise:
+                if len(jobs) > 1:
                     driver.execute("SAVEPOINT job")
                 try:
                     job.result = job.work(tx := Tx(connection, driver, job.actor))
                 except Exception as error:
                     job.error, tx = self._explain(error), Tx(connection, driver, job.actor)
-                    driver.execute("ROLLBACK TO job" if undoable else "ROLLBACK")
+                    for undoing in ["ROLLBACK TO job"] if len(jobs) > 1 else ["ROLLBACK", begin]:
+                        driver.execute(undoing)
                     if job.otherwise:
                         job.otherwise(tx)
                 job.topics = tx.topics

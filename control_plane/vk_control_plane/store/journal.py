@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from sqlalchemy import bindparam, insert, select, update
 
 from vk_control_plane.store.database import Prepared, Tx
 from vk_control_plane.store.tables import attempts, events
-from vk_schemas.values import Json, compact, fingerprint, now
+from vk_schemas.values import Json, fingerprint, now
 
+_encode = msgspec.json.Encoder().encode
 _INSERT = Prepared(insert(events).inline(), *(column.name for column in events.c if column.name != "number"))
 _TAKE_SEQUENCES = Prepared(
     update(attempts)
@@ -32,7 +34,7 @@ def state_of(attempt_id: str) -> str:
 def record(tx: Tx, kind: str, payload: Json, task_id: str | None = None) -> None:
     """An event outside any run."""
     row = {"at": now(), "kind": kind, "actor": tx.actor, "task_id": task_id, "redacted": False}
-    tx.send(_INSERT, {**row, "attempt_id": None, "sequence": None, "payload": compact(payload)})
+    tx.send(_INSERT, {**row, "attempt_id": None, "sequence": None, "payload": _encode(payload).decode()})
 
 
 def record_in_run(tx: Tx, attempt_id: str, kind: str, payload: Json) -> None:
@@ -52,7 +54,7 @@ def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> int:
             "at": item["at"],
             "kind": item["kind"],
             "redacted": item.get("redacted", False),
-            "payload": compact(item["payload"]),
+            "payload": _encode(item["payload"]).decode(),
         }
         for sequence, item in enumerate(records, last - len(records) + 1)
     ]
