@@ -138,6 +138,21 @@ def test_a_call_cut_off_by_a_crash_is_unknown_and_never_sent_again(world):
     assert agent.text("lab__echo", text="back") == "back"
 
 
+def test_a_call_that_may_write_is_on_record_even_if_the_daemon_dies_the_moment_it_is_sent(world):
+    world.vk("config", "set", "sandbox.backend", "landlock")  # where a tool server can signal the daemon
+    run = Run(world, Server(world, "lab", "--allow", "write"))
+    agent = run.connect()
+    for number in range(300):  # enough to fill the file that is written ahead of the journal
+        agent.text("lab__write", number=number, padding="x" * 900)
+    assert agent.finish(agent.begin_call("lab__write", kill=world.daemon_pid))["result"]["isError"]
+    sent, returned = (
+        [event["payload"] for event in world.events(run.task, kind)] for kind in ("tool.dispatched", "tool.returned")
+    )
+    assert [json.loads(call["arguments"]).get("number") for call in sent] == [*range(300), None]
+    assert [call["operationId"] for call in returned] == [call["operationId"] for call in sent]
+    assert returned[-1]["status"] == "unknown"
+
+
 def test_a_daemon_that_is_stopped_finishes_the_calls_that_it_has_sent(world):
     server, gate = Server(world, "lab", "--allow", "write"), world.gate()
     agent = Run(world, server).connect()

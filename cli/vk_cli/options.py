@@ -2,10 +2,16 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+import typer
+
+from vk_cli.output import AsJson
 from vk_schemas import Refusal
 from vk_schemas.values import Json
+
+F = TypeVar("F", bound=Callable[..., None])
 
 
 def pairs(given: Sequence[str] | None, option: str) -> dict[str, str]:
@@ -35,3 +41,19 @@ def anchored(command: Sequence[str] | None, *, directories: bool = False) -> lis
         return os.sep in word if index == 0 else exists and (os.sep in word or "." in word)
 
     return [os.path.abspath(word) if is_path(index, word) else word for index, word in enumerate(command or [])]
+
+
+def default_command(group: typer.Typer, about: str) -> Callable[[F], F]:
+    """Makes a function the group's `list`, and what it does when given no command."""
+
+    def register(list_: F) -> F:
+        @group.callback(invoke_without_command=True, help=about)
+        def default(context: typer.Context, as_json: AsJson = False) -> None:
+            if context.invoked_subcommand is None:
+                list_(as_json=as_json)
+            elif as_json:
+                raise Refusal(f"Put --json after `{context.invoked_subcommand}`.")
+
+        return group.command("list")(list_)
+
+    return register

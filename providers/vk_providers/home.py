@@ -55,6 +55,7 @@ class RunFiles:
         self.spool = directory / "spool.jsonl"
         self.outcome = directory / "outcome.json"
         self.log = directory / "runner.log"
+        self.intents = directory / "intents.jsonl"
         self.logins = directory / "logins.json"
         self.pointers = directory / "pointers.json"
 

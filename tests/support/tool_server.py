@@ -57,13 +57,15 @@ def text(value):
 
 
 def call(name, arguments, params):
-    """Any tool takes `progress`, `wait` (a FIFO), `crash` and `raw`."""
+    """Any tool takes `progress`, `wait` (a FIFO), `kill` (a pid), `crash` and `raw`."""
     progress_token = params.get("_meta", {}).get("progressToken")
     for step in arguments.get("progress", []):
         update = {"progressToken": progress_token, "progress": step, "total": 10, "message": f"step {step}"}
         send(method="notifications/progress", params=update)
     if "wait" in arguments:
         Path(arguments["wait"]).read_bytes()
+    if "kill" in arguments:
+        os.kill(arguments["kill"], signal.SIGKILL)
     if "crash" in arguments:
         print(f"dying, with {token}\nout of luck", file=sys.stderr, flush=True)
         os._exit(3)

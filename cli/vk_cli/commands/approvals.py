@@ -6,6 +6,7 @@ import typer
 
 from vk_cli.client import call
 from vk_cli.following import answer_question
+from vk_cli.options import default_command
 from vk_cli.output import AsJson, show, table
 from vk_schemas.text import clip
 
@@ -14,14 +15,7 @@ app = typer.Typer()
 ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="From `vk approvals`.")]
 
 
-@app.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
-    """See and decide what agents ask to do."""
-    if context.invoked_subcommand is None:
-        list_(as_json=as_json)
-
-
-@app.command("list")
+@default_command(app, "See and decide what agents ask to do.")
 def list_(
     task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Only this task's.")] = None,
     status: Annotated[str, typer.Option(help="pending, approved, rejected, expired, cancelled or all.")] = "pending",

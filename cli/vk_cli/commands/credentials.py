@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
+from vk_cli.options import default_command
 from vk_cli.output import AsJson, show, table
 from vk_schemas import KEYRING_SERVICE, Refusal
 from vk_schemas.limits import SECRET_BYTES
@@ -15,14 +16,7 @@ from vk_schemas.values import Json, present
 app = typer.Typer()
 
 
-@app.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
-    """Define the secrets that tool servers get and agents never see."""
-    if context.invoked_subcommand is None:
-        list_(as_json)
-
-
-@app.command("list")
+@default_command(app, "Define the secrets that tool servers get and agents never see.")
 def list_(as_json: AsJson = False) -> None:
     """List credentials and their sources. Values are never shown."""
     found = call("list_credentials")

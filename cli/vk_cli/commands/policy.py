@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
-from vk_cli.options import json_object, pairs
+from vk_cli.options import default_command, json_object, pairs
 from vk_cli.output import AsJson, show, table
 from vk_schemas import Refusal
 from vk_schemas.values import Json, present
@@ -18,20 +18,13 @@ Tool = Annotated[str | None, typer.Option(metavar="GLOB")]
 _TOOLS = "SERVER/TOOL, or what an agent does itself: shell, edit, read or network."
 
 
-@app.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
-    """Set the rules that allow, deny or ask about what agents do."""
-    if context.invoked_subcommand is None:
-        list_(as_json)
-
-
 def _conditions(rule: Json) -> str:
     scopes = [f"{name}={rule[name]}" for name in ("agent", "project", "role") if name in rule]
     marked = {True: ["read-only tools"], False: ["tools not marked read-only"]}.get(rule.get("readOnly", ""), [])
     return ", ".join([*scopes, *marked, *(f"argument {name}={glob}" for name, glob in rule["arguments"].items())])
 
 
-@app.command("list")
+@default_command(app, "Set the rules that allow, deny or ask about what agents do.")
 def list_(as_json: AsJson = False) -> None:
     """List the rules."""
     found = call("list_rules")

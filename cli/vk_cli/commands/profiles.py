@@ -5,20 +5,13 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
-from vk_cli.options import anchored
+from vk_cli.options import anchored, default_command
 from vk_cli.output import AsJson, show, table
 
 app = typer.Typer()
 
 
-@app.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
-    """List and define the agents that can be started."""
-    if context.invoked_subcommand is None:
-        list_(as_json)
-
-
-@app.command("list")
+@default_command(app, "List and define the agents that can be started.")
 def list_(as_json: AsJson = False) -> None:
     """List profiles, whether each is ready, and if not why."""
     found = call("list_agents")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
-from vk_cli.options import anchored, json_object, pairs
+from vk_cli.options import anchored, default_command, json_object, pairs
 from vk_cli.output import AsJson, TaskId, plural, print_json, show, table
 from vk_cli.tool_reports import decisions, described, report, troubles
 from vk_schemas import Refusal
@@ -22,14 +22,7 @@ KeepSession = Annotated[bool, typer.Option("--keep-session", help="For the run, 
 Many = list[str] | None
 
 
-@app.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
-    """Define the MCP servers that agents may use through Veritas."""
-    if context.invoked_subcommand is None:
-        list_(as_json)
-
-
-@app.command("list")
+@default_command(app, "Define the MCP servers that agents may use through Veritas.")
 def list_(as_json: AsJson = False) -> None:
     """List tool servers, and the state of each."""
     found = call("list_tool_servers")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
+from vk_cli.options import default_command
 from vk_cli.output import AsJson, show, table
 from vk_schemas.text import clip, one_line
 from vk_schemas.values import Json
@@ -12,14 +13,7 @@ from vk_schemas.values import Json
 app = typer.Typer()
 
 
-@app.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
-    """List, prepare and clean up the tasks' worktrees."""
-    if context.invoked_subcommand is None:
-        list_(as_json)
-
-
-@app.command("list")
+@default_command(app, "List, prepare and clean up the tasks' worktrees.")
 def list_(as_json: AsJson = False) -> None:
     """List the worktrees on disk."""
     found = call("list_worktrees")

@@ -6,6 +6,7 @@ done      it has a result, if only that its outcome is unknown
 """
 
 import json
+from collections.abc import Iterable
 
 from sqlalchemy import bindparam, exists, insert, select, update
 
@@ -17,6 +18,7 @@ from vk_schemas import Refusal
 from vk_schemas.values import Json
 
 _STORY = DISPATCHED, RETURNED = "tool.dispatched", "tool.returned"
+_ABOUT = ("serverId", "tool", "operationId")
 UNKNOWN = "so its outcome is unknown. It was not sent again: check whether it took effect before you repeat it."
 ENDING = "The call was cancelled: its run is ending."
 CUT_OFF = f"Veritas stopped during this call, {UNKNOWN}"
@@ -77,16 +79,22 @@ def delivered(tx: Tx, attempt_id: str, operation_id: str) -> None:
     tx.run(_UPDATE, attempt=attempt_id, operation=operation_id, joinable=False)
 
 
-def settle_cut_off(tx: Tx, attempt_id: str) -> None:
+def settle_cut_off(tx: Tx, attempt_id: str, intents: Iterable[Json]) -> None:
     """What an earlier daemon sent and never heard back about."""
-    unanswered: dict[str, Json] = {}
+    sent: dict[str, Json] = {}
+    answered = set()
     story = select(events.c.kind, events.c.payload).where(events.c.attempt_id == attempt_id, events.c.kind.in_(_STORY))
-    with tx.each(story.order_by(events.c.sequence)) as rows:
+    with tx.each(story) as rows:
         for kind, payload in rows:
             call = json.loads(payload)
-            unanswered[call["operationId"]] = {name: call[name] for name in ("serverId", "tool", "operationId")}
+            sent[call["operationId"]] = {name: call[name] for name in _ABOUT}
             if kind == RETURNED:
-                del unanswered[call["operationId"]]
+                answered.add(call["operationId"])
+    for event in intents:
+        if (call := event["payload"])["operationId"] not in sent:
+            journal.append_to_run(tx, attempt_id, [event])
+            sent[call["operationId"]] = {name: call[name] for name in _ABOUT}
+    unanswered = {operation_id: about for operation_id, about in sent.items() if operation_id not in answered}
     for operation_id, about in unanswered.items():
         journal.record_in_run(tx, attempt_id, RETURNED, {**about, "status": "unknown", "output": CUT_OFF})
         finish(tx, attempt_id, operation_id, text_result(CUT_OFF, is_error=True))

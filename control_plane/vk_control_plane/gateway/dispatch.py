@@ -79,8 +79,12 @@ class Dispatcher:
         plentiful = all(lease.credential.lease.renewable for lease in to_spend) and (
             not to_spend or live.seconds_left > 0
         )
-        if plentiful and not (approved or request.named) and request.tool.entry["externalAction"] == "read":
-            return self.ledger.note_soon(calls.DISPATCHED, sent, partial(leases.spend, held=to_spend))
+        if plentiful and not (approved or request.named):  # there is nothing for the database to refuse
+            spend = partial(leases.spend, held=to_spend)
+            if request.tool.entry["externalAction"] == "read":
+                return self.ledger.note_soon(calls.DISPATCHED, sent, spend)
+            with anyio.CancelScope(shield=True):
+                return await self.ledger.note_on_disk(calls.DISPATCHED, sent(), spend)
 
         def write(tx: Tx) -> None:
             if not leases.spend(tx, to_spend):

@@ -40,7 +40,7 @@ class Gateway:
         self.agent: str = run.agent
         self.handle_hash: str = run.handle_hash
         self.catalog: Json = run.catalog
-        self.ledger = Ledger(plane.store, run.id)
+        self.ledger = Ledger(plane.store, run.id, plane.home.run(run.id).intents)
         self.redactor = Redactor(key_blocks=False)
         self.people = People(plane.store, self.ledger, run.id, bounds, self.redactor)
         self.stopping = False

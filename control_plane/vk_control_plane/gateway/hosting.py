@@ -15,7 +15,7 @@ from sqlalchemy import select
 
 from vk_control_plane.approvals import broker
 from vk_control_plane.credentials import definitions, leases
-from vk_control_plane.gateway import calls
+from vk_control_plane.gateway import calls, intents
 from vk_control_plane.gateway.gateway import Gateway
 from vk_control_plane.gateway.people import FROM_SERVER
 from vk_control_plane.operations.context import Plane
@@ -64,7 +64,7 @@ async def let_go(plane: Plane, run: AnyRow, why: str, *, after_crash: bool) -> N
 
     def write(tx: Tx) -> None:
         if after_crash:
-            calls.settle_cut_off(tx, run.id)
+            calls.settle_cut_off(tx, run.id, intents.read(plane.home.run(run.id).intents))
         leases.revoke(tx, why, tables.leases.c.attempt_id == run.id)
         broker.cancel(tx, run.id, why, prefix=FROM_SERVER)
 

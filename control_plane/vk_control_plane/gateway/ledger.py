@@ -3,12 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
+from vk_control_plane.gateway import intents
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import Store, Tx
+from vk_control_plane.upstreams.messages import encode
 from vk_schemas import Refusal
 from vk_schemas.values import Json, now
 
@@ -21,7 +24,10 @@ _GATHER_SECONDS = 0.02
 
 
 class Ledger:
-    def __init__(self, store: Store, attempt_id: str) -> None:
+    def __init__(self, store: Store, attempt_id: str, intents_path: Path) -> None:
+        self._intents = intents_path
+        self._room = 0  # left in that file
+        self._clearing = False
         self._store = store
         self._attempt_id = attempt_id
         self._notes: list[tuple[Json, Work | None]] = []
@@ -61,6 +67,22 @@ class Ledger:
             self._notes[:0] = notes  # if the disk failed them too
             self._due.set()
             raise
+
+    async def note_on_disk(self, kind: str, payload: Json, work: Work) -> None:
+        """As `note`, but returns only once a crash could not lose the event."""
+        self.note(kind, payload, work)
+        line = encode(self._notes[-1][0]) + b"\n"
+        if len(line) <= self._room:
+            offset, self._room = intents.SIZE - self._room, self._room - len(line)
+            return await self._store.write(lambda tx: intents.put(self._intents, offset, line))
+        clears, self._clearing, self._room = not self._clearing, True, 0
+        try:
+            await self.write(lambda tx: None)  # after which the journal has all that the file holds
+            if clears:
+                await self._store.write(lambda tx: intents.clear(self._intents))
+                self._room = intents.SIZE
+        finally:
+            self._clearing = self._clearing and not clears
 
     async def flush(self) -> None:
         if self._notes:

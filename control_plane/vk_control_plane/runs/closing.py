@@ -73,7 +73,7 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
     except (Refusal, OSError) as error:
         work = verdicts.Work(problem=f"The work could not be committed. {error}")
     await plane.store.write(lambda tx: _record(tx, subject.envelope, outcome, work))
-    for spent in (files.spool, files.outcome, files.socket, files.key, files.pointers):
+    for spent in (files.spool, files.outcome, files.socket, files.key, files.pointers, files.intents):
         await anyio.Path(spent).unlink(missing_ok=True)
 
 
