@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 opencode-ai@1.19.5
+AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 opencode-ai@1.19.5 @github/copilot@1.0.102
+SLOW_AGENTS := @google/gemini-cli@0.72.0 @xai-official/grok@1.0.41 openclaw@2026.9.6
+EDITOR_SIDE := acpx@0.19.1 @agentclientprotocol/sdk@2.14.0
 SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
+NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 
-.PHONY: demo test lint bench agents constraints
+.PHONY: demo test lint bench conformance agents slow-agents constraints
 
 demo: .venv/.installed
 	$(BIN)/vk demo
@@ -20,11 +23,26 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-dev agents
 	$(BIN)/python -m benchmarks
 
-# The real agents and tool servers that the tests drive, and the benchmark's peer. Needs npm.
-agents:
-	npm install --prefix .agents --ignore-scripts --no-package-lock --no-audit --no-fund $(AGENTS) $(SERVERS)
+# Every agent, the slow ones too. It rewrites docs/compatibility.md.
+conformance: .venv/.installed-dev agents slow-agents
+	VK_REQUIRE_AGENTS=1 UPDATE_DOCS=1 $(BIN)/pytest --numprocesses auto -m '' tests/test_conformance.py tests/test_real_openclaw.py
+
+# The real agents, ACP client and tool servers that the tests drive, and the benchmark's peer. Needs npm.
+agents: .agents/node/bin/node
+	$(NPM_INSTALL) --prefix .agents $(AGENTS) $(EDITOR_SIDE) $(SERVERS)
 	$(PYTHON) -m venv .agents/python
 	.agents/python/bin/pip install --quiet mcp-server-git==2026.10.19 fastmcp==4.2.12
+
+slow-agents: .agents/node/bin/node
+	PATH="$(CURDIR)/.agents/node/bin:$$PATH" $(NPM_INSTALL) --prefix .agents/slow $(SLOW_AGENTS)
+	$(PYTHON) -m venv .agents/slow/hermes
+	.agents/slow/hermes/bin/pip install --quiet 'hermes-agent[acp,mcp]==0.19.0'
+
+# acpx and OpenClaw need a newer Node than Debian's: yours if it is 26 or later, and otherwise conda-forge's.
+.agents/node/bin/node:
+	if node -e 'process.exit(+(parseInt(process.versions.node) < 26))'; \
+	then mkdir -p $(@D) && ln -s "$$(command -v node)" $@; \
+	else micromamba create --yes --quiet --prefix "$(CURDIR)/.agents/node" --channel conda-forge 'nodejs=26'; fi
 
 constraints: .venv/.installed-dev
 	$(BIN)/pip freeze --exclude-editable > constraints.txt

@@ -1,7 +1,10 @@
 import pytest
 from hypothesis import settings
 
+from tests.support.real import install, loopback_only, model
 from tests.support.world import World
+
+__all__ = ["loopback_only", "model"]  # fixtures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,3 +25,9 @@ def world(tmp_path):
 @pytest.fixture
 def mcp(world):
     return world.mcp
+
+
+@pytest.fixture(params=["claude-code", "codex", "opencode"])
+def agent(request, model, world):
+    install(world, request.param, model)
+    return request.param

@@ -155,9 +155,7 @@ def test_a_request_that_the_agent_withdraws_is_cancelled(world, mcp):
 
 
 def test_an_agent_that_stops_at_a_rejection_is_given_the_note(world):
-    task = world.start(
-        "write('note.txt', prompt) if len(prompts) > 1 else (ask('npm install'), say('Info: Cancelled'))"
-    )
+    task = world.start("write('note.txt', prompt) if len(prompts) > 1 else ask('npm install')")
     world.vk("approvals", "reject", world.pending(task)["id"], "--note", "Use pnpm.")
     assert world.settle(task)["status"] == "complete"
     assert "Use pnpm." in world.worktree(task).read("note.txt")

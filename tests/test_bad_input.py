@@ -28,7 +28,7 @@ def test_bad_arguments(world, mcp):
         ("start_agent", {"id": task, "agent": "nobody"}, "Unknown agent `nobody`. Choose one of scripted, claude-code"),
         ("start_agent", {"id": task, "phase": "explore"}, "`phase` is unknown"),
         ("start_agent", {"id": task, "parentAttemptId": "attempt_x"}, "names no attempt"),
-        ("start_agent", {"id": task, "requiredRuntimeCapabilities": ["x"]}, "cannot yet check"),
+        ("start_agent", {"id": task, "requiredRuntimeCapabilities": ["x"]}, "lacks a required capability"),
         ("start_agent", {"id": research}, "Can only start agents on code tasks"),
         ("start_agent", {"id": homeless}, "Set `repo`"),
         ("start_agent", {"id": unborn}, "has no commits yet"),

@@ -1,116 +1,14 @@
-"""The real Claude Code, Codex and OpenCode binaries against a scripted model.
+"""The real Claude Code, Codex and OpenCode against a scripted model. `test_conformance.py` has every agent."""
 
-Each test runs with a temporary HOME and a dummy key, in a network namespace that has only loopback.
-`make agents` installs the binaries. With VK_REQUIRE_AGENTS set, as in CI, what would be a skip is a failure.
-"""
-
-import ctypes
-import fcntl
 import json
-import os
-import socket
-import struct
 import time
-from pathlib import Path
 
 import pytest
 
-from tests.support.scripted_model import ScriptedModel
-from tests.support.world import alive, kill, unavailable
+from tests.support.real import KEY, binary, install, run_command, sent_to, start, write_file
+from tests.support.world import alive, kill
 
 pytestmark = [pytest.mark.real_agent, pytest.mark.timeout(240)]
-
-MODULES = Path(__file__).parents[1] / ".agents/node_modules"
-BINARIES = {
-    "claude-code": "@anthropic-ai/claude-code-linux-*/claude",
-    "codex": "@openai/codex-linux-*/vendor/*/bin/codex",
-    "opencode": "opencode-linux-*/bin/opencode",
-}
-KEY = "dummy-key-0123456789"
-CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
-
-
-@pytest.fixture
-def loopback_only():
-    """Moves this thread, and so all that it starts, into a new network namespace."""
-    if not os.path.exists("/proc/thread-self/ns/net"):
-        unavailable("real agents run only in a Linux network namespace")
-    libc = ctypes.CDLL(None, use_errno=True)
-    with open("/proc/thread-self/ns/net") as original:
-        if libc.unshare(CLONE_NEWNET):
-            unavailable("making a network namespace needs root; try `unshare -rn make test`")
-        with socket.socket() as control:
-            fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
-        yield
-        assert libc.setns(original.fileno(), CLONE_NEWNET) == 0
-
-
-@pytest.fixture
-def model(loopback_only):
-    with ScriptedModel() as model:
-        yield model
-
-
-def binary(agent):
-    found = sorted(MODULES.glob(BINARIES[agent]), key=lambda path: len(str(path)))
-    return found[0] if found else unavailable(f"{agent} is not installed; run `make agents`")
-
-
-def install(world, agent, model):
-    """As a user has it: on no PATH of ours, with the built-in profile left to find it."""
-    link = world.user_home / ".local/bin" / binary(agent).name
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(binary(agent))
-    if agent == "claude-code":
-        world.env |= {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": KEY, "CLAUDE_CODE_MAX_RETRIES": "0"}
-    elif agent == "codex":
-        world.env |= {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": KEY}
-        (world.user_home / ".codex").mkdir()
-        (world.user_home / ".codex/config.toml").write_text('model = "gpt-5.5"\n')
-    else:
-        lab = {
-            "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": f"{model.url}/v1", "apiKey": KEY},
-            "models": {name: {"limit": {"context": 200000, "output": 4096}} for name in ("scripted", "second")},
-        }
-        config = {"model": "lab/scripted", "small_model": "lab/scripted", "enabled_providers": ["lab"]}
-        world.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps({**config, "provider": {"lab": lab}})}
-        world.env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1"}
-
-
-@pytest.fixture(params=BINARIES)
-def agent(request, model, world):
-    install(world, request.param, model)
-    return request.param
-
-
-def write_file(agent, name, text):
-    return {
-        "claude-code": {"call": "Write", "args": {"file_path": name, "content": f"{text}\n"}},
-        "codex": {"call": "apply_patch", "args": f"*** Begin Patch\n*** Add File: {name}\n+{text}\n*** End Patch\n"},
-        "opencode": {"call": "write", "args": {"filePath": name, "content": f"{text}\n"}},
-    }[agent]
-
-
-def run_command(agent, line, backend="bubblewrap"):
-    """Codex asks to leave its own sandbox. Under Landlock it has none, and asks about every command."""
-    escalated = {"sandbox_permissions": "require_escalated", "justification": "It is needed."}
-    escalated = escalated if backend == "bubblewrap" else {}
-    return {
-        "claude-code": {"call": "Bash", "args": {"command": line}},
-        "codex": {"call": "exec_command", "args": {"cmd": line, **escalated}},
-        "opencode": {"call": "bash", "args": {"command": line, "description": "Something harmless"}},
-    }[agent]
-
-
-def sent_to(model):
-    return json.dumps([request["body"] for request in model.requests])
-
-
-def start(world, agent=None, **fields):
-    task = world.mcp.create("Fix the flaky test", **fields)
-    assert world.mcp.text("start_agent", id=task, agent=agent).startswith("Agent started: ")
-    return task
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
@@ -166,14 +64,6 @@ def test_from_a_task_to_a_merged_change(world, model, agent, backend):
     assert not (world.repo.path / "rejected.txt").exists()
     assert assistant.json("get_task", id=task)["status"] == "done"
     assert not any(KEY.encode() in path.read_bytes() for path in world.state.glob("private/**/*") if path.is_file())
-
-
-def test_a_model_that_answers_401_fails_the_run(world, model, agent):
-    model.turns.append({"status": 401, "say": "the key is wrong", "repeat": True})
-    run = world.settle(task := start(world, agent))
-    assert run["status"] == "failed"
-    assert "401" in run["reason"] or "the key is wrong" in run["reason"]
-    assert world.mcp.json("get_task", id=task)["status"] == "blocked"
 
 
 def test_a_pending_approval_survives_the_daemon_and_dies_with_its_run(world, model, agent):

@@ -9,21 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.real import MODULES, install, run_command, sent_to, start
 from tests.support.tooling import SECRET, Server, described, found_in_files, running
-from tests.support.world import VK
-from tests.test_real_agents import (
-    MODULES,
-    agent,
-    install,
-    loopback_only,
-    model,
-    run_command,
-    sent_to,
-    start,
-    unavailable,
-)
+from tests.support.world import VK, unavailable
 
-__all__ = ["agent", "loopback_only", "model"]  # fixtures
 pytestmark = [pytest.mark.real_agent, pytest.mark.timeout(240)]
 
 PROFILES = {

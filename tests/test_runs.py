@@ -168,7 +168,7 @@ def test_junk_from_the_agent_is_logged_and_skipped(world):
         """
     )
     assert "".join(e["payload"]["text"] for e in world.events(task, "stream.stdout")) == "Welcome!\n\ufffd\ufffd\n"
-    assert len(world.events(task, "provider.unknown", full=True)) == 5
+    assert len(world.events(task, "provider.unknown", full=True)) == 6
     assert world.vk("logs", task, "--verbose").stdout.count("lone ? surrogate") == 1
 
 

@@ -11,12 +11,16 @@ def main() -> None:
         if os.environ.get(name):
             print(f"Note: {name} is ignored. This version of Veritas uses only the local board.", file=sys.stderr)
     try:
-        # Typer takes 100 ms to start, so the plain forms of the two commands that programs run go without it.
+        # Typer takes 100 ms to start, so the plain forms of the commands that programs run go without it.
         match sys.argv[1:]:
             case ["mcp", *toolsets] if not toolsets or toolsets[:-1] == ["--toolsets"]:
                 from vk_cli.relay import relay
 
                 relay(*toolsets[1:])
+            case ["acp", "serve", "--stdio", *words] if len(words) % 2 == 0 and {*words[::2]} <= {"--task", "--agent"}:
+                from vk_cli import acp_relay
+
+                acp_relay.relay(**{name[2:]: value for name, value in zip(words[::2], words[1::2], strict=True)})
             case ["call", *words] if len(words) in (1, 2) and not any(word.startswith("--") for word in words):
                 from vk_cli.client import print_call
 

@@ -43,9 +43,14 @@ class Request:
         self.delivered = False
         self.key = ""  # by which a daemon knows it again
         self.resent = False
+        self.afterwards = b""  # what the client has said about it since
 
 
 class Relay:
+    """Speaks MCP. Its public methods are where another protocol differs."""
+
+    cancellation = "notifications/cancelled"
+
     def __init__(self, connect: Callable[[], tuple[socket.socket, Json]]) -> None:
         self._open = connect
         self._poll = select.poll()
@@ -53,7 +58,7 @@ class Relay:
         self._from_daemon = LineBuffer()
         self._repeatable: list[str] = []
         self._handshake: list[bytes] = []
-        self._unanswered: dict[int | str, Request] = {}
+        self.unanswered: dict[int | str, Request] = {}
         self._last_sent: Request | None = None
         # The daemon's questions to the client get ids of ours. A new daemon reuses the old one's, and an answer
         # to a stale question must not be taken for an answer to a new one.
@@ -67,12 +72,13 @@ class Relay:
             os._exit(0)  # the client has gone, and there is nowhere left to flush to
 
     def _run(self) -> None:
-        self._connect()
+        self.connect()
         from_client, deadline = LineBuffer(), None
         self._poll.register(_STDIN, select.POLLIN)
         self._poll.register(_STDOUT, 0)  # reports only that the client has gone
-        while deadline is None or (self._unanswered and time.monotonic() < deadline):
-            ready = dict(self._poll.poll(deadline and max(0, deadline - time.monotonic()) * 1000))
+        while deadline is None or (self.unanswered and time.monotonic() < deadline):
+            patience = max(0, deadline - time.monotonic()) if deadline else None if self._daemon else self.alone()
+            ready = dict(self._poll.poll(patience and patience * 1000))
             if ready.get(_STDOUT, 0) & (select.POLLERR | select.POLLHUP):
                 return
             if ready.pop(_STDOUT, None):  # a kind of file that cannot be watched
@@ -87,6 +93,10 @@ class Relay:
                     self._poll.unregister(_STDIN)
                     deadline = time.monotonic() + _LINGER_SECONDS
 
+    def alone(self) -> float | None:
+        """Called while there is no daemon. Returns how long to wait for the client before it is called again."""
+        return None
+
     def _from_client(self, line: bytes) -> None:
         if isinstance(line, Oversized):
             return _fail(line.request_id(), _INVALID_REQUEST, f"The message is over {MESSAGE_BYTES} bytes. Send less.")
@@ -97,39 +107,42 @@ class Relay:
             return _fail(None, _PARSE_ERROR, f"Parse error: {error}. Send one JSON-RPC message per line, in UTF-8.")
         match message:
             case {"method": str(), "id": int() | str() as request_id} if not isinstance(request_id, bool):
-                self._unanswered[request_id] = request = Request(line, message)
+                self.unanswered[request_id] = request = Request(line, message)
                 self._send(request)
-            case {"method": str(method)} if message.get("id") is None and method.startswith("notifications/"):
-                self._notification(line, message)
+            case {"method": str()} if self.is_notification(message):
+                self.notification(line, message)
             case {"id": question} if "method" not in message and message.keys() & {"result", "error"}:
                 if isinstance(question, int) and question in self._questions:
-                    self._write(encode({**message, "id": self._questions.pop(question)}))
+                    self.write(encode({**message, "id": self._questions.pop(question)}))
             case _:
                 given = message.get("id") if isinstance(message, dict) else None
                 problem = "Invalid request. Send one object per line, with `method` and a string or integer `id`."
                 _fail(given if type(given) in (int, str) else None, _INVALID_REQUEST, problem)
 
-    def _notification(self, line: bytes, message: Json) -> None:
+    def is_notification(self, message: Json) -> bool:
+        return message.get("id") is None and bool(message["method"].startswith("notifications/"))
+
+    def notification(self, line: bytes, message: Json) -> None:
         match message:
             case {"method": "notifications/initialized"}:
                 self._handshake[1:] = [line + b"\n"]
             case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as request_id}}:
-                self._unanswered.pop(request_id, None)
-        self._write(line + b"\n")
+                self.unanswered.pop(request_id, None)
+        self.write(line + b"\n")
 
     def _send(self, request: Request) -> None:
         try:
-            self._connect()
+            self.connect()
         except Refusal as refusal:
             return self._give_up(request, str(refusal))
         request.sends += 1
-        request.delivered = self._write(self.frame(request))
+        request.delivered = self.write(self.frame(request))
         self._last_sent = request
 
     def frame(self, request: Request) -> bytes:
         return request.line + b"\n"
 
-    def _write(self, data: bytes) -> bool:
+    def write(self, data: bytes) -> bool:
         """If the daemon has gone, the main loop finds out when it has read what the daemon left."""
         self._last_sent = None
         try:
@@ -139,12 +152,16 @@ class Relay:
             return False
         return True
 
-    def _connect(self) -> None:
+    def connect(self, opened: tuple[socket.socket, Json] | None = None) -> None:
         if self._daemon is None:
-            self._daemon, welcome = self._open()
+            self._daemon, welcome = opened or self._open()
             self._poll.register(self._daemon, select.POLLIN)
-            self._from_daemon, self._repeatable = LineBuffer(sys.maxsize), welcome["repeatable"]
-            self._write(b"".join(self._handshake))
+            self._from_daemon = LineBuffer(sys.maxsize)
+            self.welcomed(welcome)
+            self.write(b"".join(self._handshake))
+
+    def welcomed(self, welcome: Json) -> None:
+        self._repeatable = welcome["repeatable"]
 
     def _read_daemon(self, daemon: socket.socket) -> None:
         try:
@@ -156,41 +173,41 @@ class Relay:
         for line in self._from_daemon.feed(chunk):
             if line.endswith(FAREWELL):
                 chunk = b""
-                for request in self._unanswered.values():
+                for request in self.unanswered.values():
                     request.delivered = False
             else:
-                self._to_client(line)
+                self.to_client(line)
         if not chunk:
             self._reconnect(daemon)
 
-    def _to_client(self, line: bytes) -> None:
+    def to_client(self, line: bytes) -> None:
         if head := _RESULT.match(line):
-            _output(line + b"\n")
+            output(line + b"\n")
             return self._answered(int(head[1]))
         match message := json.loads(line):
             case {"id": question, "method": _}:
                 self._questions_asked += 1
                 self._questions[self._questions_asked] = question
                 line = encode({**message, "id": self._questions_asked})[:-1]
-            case {"method": "notifications/cancelled", "params": {"requestId": question}}:
+            case {"method": self.cancellation, "params": {"requestId": question}}:
                 return self._withdraw([ours for ours, theirs in self._questions.items() if theirs == question])
             case {"id": request_id} if request_id == _REPLAY_ID:
                 return None
             case {"id": int() | str() as request_id, "result": _}:
                 self._answered(request_id)
             case {"id": int() | str() as request_id}:
-                self._unanswered.pop(request_id, None)
-        _output(line + b"\n")
+                self.unanswered.pop(request_id, None)
+        output(line + b"\n")
 
     def _answered(self, request_id: int | str) -> None:
-        request = self._unanswered.pop(request_id, None)
+        request = self.unanswered.pop(request_id, None)
         if request and request.message["method"] == "initialize":
             self._handshake[:1] = [encode({**request.message, "id": _REPLAY_ID})]
 
     def _withdraw(self, questions: list[int]) -> None:
         for question in questions:
             del self._questions[question]
-            _output(encode({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": question}}))
+            output(encode({"jsonrpc": "2.0", "method": self.cancellation, "params": {"requestId": question}}))
 
     def _reconnect(self, lost: socket.socket) -> None:
         """With nothing to resend, the next request is soon enough: the daemon may have been stopped on purpose."""
@@ -198,7 +215,7 @@ class Relay:
         lost.close()
         self._daemon = None
         self._withdraw(list(self._questions))
-        for request in list(self._unanswered.values()):
+        for request in list(self.unanswered.values()):
             if request.sends <= _RESENDS and not (request.delivered and self.may_have_acted(request.message)):
                 self._send(request)
             else:
@@ -209,15 +226,15 @@ class Relay:
         return message["method"] == "tools/call" and tool not in self._repeatable
 
     def _give_up(self, request: Request, why: str) -> None:
-        self._unanswered.pop(request.message["id"], None)
+        self.unanswered.pop(request.message["id"], None)
         _fail(request.message["id"], _INTERNAL_ERROR, why)
 
 
 def _fail(request_id: object, code: int, message: str) -> None:
-    _output(encode({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}))
+    output(encode({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}))
 
 
-def _output(data: bytes) -> None:
+def output(data: bytes) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 

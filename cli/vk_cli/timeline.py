@@ -27,7 +27,7 @@ class Timeline:
                 self._stream("message", text)
             case "reasoning.delta" | "stream.stdout" | "stream.stderr" as kind, {"text": text} if self._verbose:
                 self._stream(kind, _COLOURS.sub("", text), dim=True)
-            case "message.operator", {"text": text}:
+            case "message.operator" | "conversation.steered", {"text": text}:
                 self.line(f"> {text}", bold=True)
             case "tool.started", {"kind": kind, "summary": summary} if "bridged" not in payload:
                 self.line(f"  {_VERBS.get(kind, 'tool')} {one_line(clip(summary, 300))}", fg="cyan")
@@ -43,6 +43,12 @@ class Timeline:
                 self.line(f"  degraded: {error}", fg="yellow")
             case "tool_server.output", {"serverId": server, "text": text} if self._verbose:
                 self._output(f"{server}: {text}")
+            case "conversation.lost", _:
+                self.line("  The agent had lost its conversation. It starts again, with a brief.", fg="yellow")
+            case "conversation.compacted", _:
+                self.line("  The conversation was compacted.", dim=True)
+            case "workspace.checkpoint.created", {"unchanged": True}:
+                self.line("  The files are as they were when they last passed their checks.", dim=True)
             case "run.blocked", {"reason": reason}:
                 self.line(f"  blocked: {reason}", fg="red")
             case "command.started", {"purpose": purpose, "command": command}:

@@ -14,12 +14,13 @@ from vk_control_plane.operations.arguments import Arguments
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
-from vk_control_plane.profiles import catalog
+from vk_control_plane.profiles import catalog, probing, runtime
 from vk_control_plane.tools import provision, servers
 from vk_control_plane.workspaces.git import Git
 from vk_providers import sandbox
+from vk_providers.installations import Absent
 from vk_schemas import Refusal, __version__
-from vk_schemas.values import now
+from vk_schemas.values import Json, now
 
 Status = Literal["pass", "warn", "fail", "skip"]
 
@@ -74,6 +75,40 @@ async def _unconfined(call: Call) -> list[Check]:
     return [Check("profiles", "Profiles", "pass", "Every profile is sandboxed.")]
 
 
+async def _agents(call: Call) -> list[Check]:
+    """An agent that the user has not installed is no problem, so long as one is ready."""
+    checks: dict[str, Check] = {}
+    few = anyio.CapacityLimiter(4)
+
+    async def examine(profile: catalog.Profile) -> None:
+        status: Status
+        try:
+            async with few:
+                manifest = await (await probing.find(call, profile.name)).manifest()
+        except Absent as why:
+            status, message = ("skip", why.brief) if profile.built_in else ("warn", str(why))
+        except Refusal as why:
+            status, message = "warn", str(why)
+        else:
+            status, message = _readiness(manifest)
+        checks[profile.name] = Check(f"agent:{profile.name}", f"Agent {profile.name}", status, message)
+
+    available = await call.read(catalog.load)
+    async with anyio.create_task_group() as probes:
+        for profile in available:
+            probes.start_soon(examine, profile)
+    ready = [profile.name for profile in available if checks[profile.name].status == "pass"]
+    message = f"Ready: {', '.join(ready)}." if ready else "None is ready. Install one of those below, and log in to it."
+    return [Check("agents", "Agents", "pass" if ready else "warn", message), *(checks[p.name] for p in available)]
+
+
+def _readiness(manifest: Json) -> tuple[Status, str]:
+    if problems := manifest["probe"]["diagnostics"]:
+        return "warn", f"It could not be probed. {problems[0]}"
+    mediation = runtime.capability(manifest, runtime.MEDIATED)["reason"]
+    return "pass", f"Version {manifest['providerVersion']}, through {manifest['provider']}. {mediation}"
+
+
 async def _tool_servers(call: Call) -> list[Check]:
     """Without starting any."""
     stored, credentials = await call.read(lambda tx: (servers.every(tx), definitions.every(tx)))
@@ -92,12 +127,12 @@ async def _tool_servers(call: Call) -> list[Check]:
     return checks
 
 
-_CHECKS: list[Callable[[Call], Awaitable[list[Check]]]] = [_git, _daemon, _sandbox, _unconfined, _tool_servers]
+_CHECKS: list[Callable[[Call], Awaitable[list[Check]]]] = [_git, _daemon, _sandbox, _unconfined, _agents, _tool_servers]
 
 
-@operation("admin", Role.OPERATOR, "read")
+@operation("admin", Role.OPERATOR, "ask")
 async def doctor(call: Call, args: Arguments) -> Reply:
-    """Check this installation, and say what the sandbox does and does not enforce."""
+    """Check this installation and its agents, and say what the sandbox does and does not enforce."""
     checks = [check for examine in _CHECKS for check in await examine(call)]
     summary = {status: sum(check.status == status for check in checks) for status in get_args(Status)}
     return Reply(

@@ -14,8 +14,10 @@ import vk_control_plane.delivery.diff
 import vk_control_plane.delivery.merge
 import vk_control_plane.doctor
 import vk_control_plane.profiles.guards
+import vk_control_plane.profiles.inspection
 import vk_control_plane.profiles.operations
-import vk_control_plane.runs.control
+import vk_control_plane.runs.callbacks
+import vk_control_plane.runs.lifecycle
 import vk_control_plane.runs.previews
 import vk_control_plane.runs.reading
 import vk_control_plane.runs.tooling

@@ -1,45 +1,30 @@
-"""Finds an installed agent and its login, and builds the environment that it may see."""
+"""The agents that Veritas knows, from `agents.toml`, and the command that a profile of each may have. Pure."""
 
 import os
-import shutil
+import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from string import Template
 
-from vk_providers.home import WorkFiles
 from vk_schemas import Refusal
+from vk_schemas.text import one_line
 from vk_schemas.values import Json
 
-Env = Mapping[str, str]
-
-BASICS = (
-    *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "TZ", "USER", "LOGNAME", "SHELL"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-)
-# Version managers look for their toolchains in HOME, which is private in a run.
-_TOOLCHAINS = {
-    "ASDF_DATA_DIR": ".asdf",
-    "MISE_DATA_DIR": ".local/share/mise",
-    "PYENV_ROOT": ".pyenv",
-    "PYTHONUSERBASE": ".local",
-    "RBENV_ROOT": ".rbenv",
-    "RUSTUP_HOME": ".rustup",
-    "VOLTA_HOME": ".volta",
-}
-# Where installers put agents. A desktop client's PATH often has none of these.
-_IN_HOME = (".local/bin", ".claude/local", ".opencode/bin", ".npm-global/bin", ".bun/bin", ".volta/bin")
-_IN_SYSTEM = ("/opt/homebrew/bin", "/usr/local/bin")
+_OPEN_ENDED = ("acp-stdio", "custom")  # providers of many agents, which are told apart by their programs
+_LAUNCHERS = {"npx", "bunx", "pnpm", "pnpx", "yarn", "node", "bun", "uvx", "pipx", "env"}
+_DECORATION = re.compile(r"(?<=.)@.*|\.[cm]?js$")
 
 
 @dataclass(frozen=True)
 class Agent:
-    """One entry of `agents.toml`."""
+    """One entry of `agents.toml`, which says what each field means."""
 
     provider: str
     command: list[str]
+    packages: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    refuses: str = ""
     install: str = ""
     log_in: str = ""
     login: list[str] = field(default_factory=list)
@@ -47,100 +32,58 @@ class Agent:
     login_files: dict[str, str] = field(default_factory=dict)
     settings_file: dict[str, str] = field(default_factory=dict)
     settings: list[str] = field(default_factory=list)
+    default_settings: Json = field(default_factory=dict)
+    fixed_settings: Json | None = None
+    env_file: dict[str, str] = field(default_factory=dict)
+    model_variable: str = ""
+    model_setting: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    resets: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    asks: list[str] | None = None
+    unasked: str = ""
     asking_env: dict[str, dict[str, str]] = field(default_factory=dict)
     autoloads: dict[str, str] = field(default_factory=dict)
     sandboxes_itself: bool = False
+    local: dict[str, str] = field(default_factory=dict)
+    quirks: Json = field(default_factory=dict)
+
+    def completed(self, command: Sequence[str]) -> list[str]:
+        """A profile's command, ending with the flags that make this agent safe to run."""
+        return [*command[:1], *(word for word in command[1:] if word not in self.flags), *self.flags]
+
+    def refuse_bypass(self, command: Sequence[str], variables: Sequence[str]) -> None:
+        arguments = [word for word in command[(_position(self, command) or 0) + 1 :] if word not in self.flags]
+        launcher = [word for word in command[: _position(self, command) or 0] if not word.startswith("-")]
+        for word in (*launcher, *arguments, *variables):
+            if any(re.match(rf"(?:{pattern})(?![\w-])", word) for pattern in self.refuses.split()):
+                raise Refusal(
+                    f"`{one_line(word[:200])}` would get round the flags with which Veritas runs {self.command[0]}, "
+                    "which keep it asking, and keep the repository's settings off. Take it out of the profile."
+                )
 
 
-KNOWN = {name: Agent(**entry) for name, entry in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items()}
+def _load() -> dict[str, Agent]:
+    entries: dict[str, Json] = {}
+    for name, entry in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items():
+        like = entry.pop("like", None)
+        entries[name] = {**(entries[like] if like else {}), **entry}
+    return {name: Agent(**entry) for name, entry in entries.items()}
 
 
-@dataclass(frozen=True)
-class Installation:
-    """An agent as one client would run it."""
-
-    command: list[str]
-    env: dict[str, str]
-    agent_env: dict[str, str]
-    logins: dict[str, str]
-    settings: Json
-    autoloads: dict[str, str]
-    sandboxes_itself: bool
-    logged_in: bool
-
-    def env_in(self, work: WorkFiles) -> dict[str, str]:
-        return {**self.env, "HOME": str(work.agent_home), "TMPDIR": str(work.temporary)}
+KNOWN = _load()
 
 
 def recognise(provider: str, command: Sequence[str]) -> Agent:
-    """The known agent that a profile runs. Many agents speak ACP, so there the program's name decides."""
+    """The known agent that a profile runs, or else one of which nothing is known."""
     for agent in KNOWN.values():
-        if agent.provider == provider and (provider != "acp-stdio" or agent.command == _shape(command, agent)):
+        if agent.provider == provider and (provider not in _OPEN_ENDED or _position(agent, command) is not None):
             return agent
-    return Agent(provider, list(command))
+    return Agent(provider, list(command), asks=[] if provider == "custom" else None)
 
 
-def _shape(command: Sequence[str], agent: Agent) -> list[str]:
-    return [os.path.basename(word) for word in command[: len(agent.command)]]
-
-
-def locate(provider: str, command: Sequence[str], passed: Sequence[str], client: Env) -> Installation:
-    agent = recognise(provider, command)
-    home = Path(client.get("HOME") or Path.home())
-    path = [entry for entry in client.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(entry)]
-    program = _find(command[0], path, home, agent.install)
-    if (beside := os.path.dirname(program)) not in path:
-        path.append(beside)  # a script's interpreter is usually installed next to it
-
-    settings = _settings(agent, client, home)
-    endpoint = settings.get("model_providers", {}).get(settings.get("model_provider"), {})
-    logins = _users_files(agent.login_files, client, home)
-    own = _pick(client, [*agent.login, *agent.variables, endpoint.get("env_key", "")])
-    toolchains = {name: str(home / place) for name, place in _TOOLCHAINS.items() if (home / place).is_dir()}
-    return Installation(
-        command=[program, *command[1:]],
-        env={**toolchains, **_pick(client, [*BASICS, *_TOOLCHAINS, *passed]), "PATH": os.pathsep.join(path)},
-        agent_env={**own, **agent.env},
-        logins=logins,
-        settings=settings,
-        autoloads=agent.autoloads,
-        sandboxes_itself=agent.sandboxes_itself,
-        logged_in=bool(not agent.login or logins or endpoint or own.keys() & agent.login),
-    )
-
-
-def _find(program: str, path: list[str], home: Path, install: str) -> str:
-    usual = [*(home / place for place in _IN_HOME), *sorted(home.glob(".nvm/versions/node/*/bin"), reverse=True)]
-    places = list(dict.fromkeys([*path, *map(str, usual), *_IN_SYSTEM]))
-    if found := shutil.which(program, path=os.pathsep.join(places)):
-        return found
-    if os.sep in program:
-        raise Refusal(f"{program} is not an executable file. Correct the profile with `vk profiles add`.")
-    fix = f"Install it with `{install}`" if install else "Install it"
-    raise Refusal(f"`{program}` was not found in {', '.join(places)}. {fix}, or give its path to `vk profiles add`.")
-
-
-def _pick(client: Env, names: Sequence[str]) -> dict[str, str]:
-    return {name: client[name] for name in names if client.get(name)}
-
-
-def _users_files(files: Mapping[str, str], client: Env, home: Path) -> dict[str, str]:
-    found = {}
-    for usual, moved in files.items():
-        template = Template(moved)
-        is_moved = moved and all(client.get(name) for name in template.get_identifiers())
-        if os.path.exists(path := template.substitute(client) if is_moved else home / usual):
-            found[usual] = os.path.realpath(path)
-    return found
-
-
-def _settings(agent: Agent, client: Env, home: Path) -> Json:
-    """The user's choice of model and endpoint. Their hooks, servers and trust decisions stay behind."""
-    for path in _users_files(agent.settings_file, client, home).values():
-        try:
-            settings = tomllib.loads(Path(path).read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise Refusal(f"{path} could not be read ({error}). Correct it and try again.") from None
-        return {key: settings[key] for key in agent.settings if key in settings}
-    return {}
+def _position(agent: Agent, command: Sequence[str]) -> int | None:
+    """Where in the command the agent's program is named."""
+    names = [_DECORATION.sub("", os.path.basename(word)) for word in command]
+    names = names if names and names[0] in _LAUNCHERS else names[:1]
+    return next((index for index, name in enumerate(names) if name in (agent.command[0], *agent.packages)), None)

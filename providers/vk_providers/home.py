@@ -59,6 +59,9 @@ class RunFiles:
         self.logins = directory / "logins.json"
         self.pointers = directory / "pointers.json"
 
+    def attachment(self, number: int) -> Path:
+        return self.directory / f"attachment-{number}"
+
     def artifact(self, artifact_id: str) -> Path:
         return self.directory / f"{artifact_id}.json"
 
@@ -71,6 +74,10 @@ class WorkFiles:
         self.temporary = directory / "tmp"
         self.bridge = directory / "bridge"
         self.bridge_socket = self.bridge / "bridge.sock"
+
+    def create(self, *also: Path) -> None:
+        for directory in (self.agent_home, self.temporary, self.bridge, *also):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def write_private(path: Path, data: bytes) -> None:

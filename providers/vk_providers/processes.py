@@ -35,14 +35,14 @@ async def spawn(
         yield process
     finally:
         with anyio.CancelScope(shield=True):
-            _terminate(process, argv[0])
+            terminate(process, argv[0])
             with anyio.move_on_after(GRACE_SECONDS):
                 await process.wait()
             signal_group(process, signal.SIGKILL)
             await process.aclose()
 
 
-def _terminate(process: Process, program: str) -> None:
+def terminate(process: Process, program: str) -> None:
     if os.path.basename(program) != "bwrap":
         signal_group(process, signal.SIGTERM)
     elif process.returncode is None:  # bubblewrap would die of it, and kill what is inside with no time to tidy up

@@ -47,7 +47,7 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
     """The secrets in an environment or a login file, going by the names that they are kept under."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from secrets_in(item, key)
+            yield from secrets_in(item, name if name.endswith("Tokens") else key)  # kept by account
     elif isinstance(value, str):
         yield from _URL_PASSWORD.findall(value)
         if is_secret_name(name):

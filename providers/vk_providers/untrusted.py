@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -56,3 +57,12 @@ def write(root: Path, name: str, data: bytes) -> None:
 def remove(root: Path, name: str) -> None:
     with parent_of(root, name) as (directory, last):
         os.unlink(last, dir_fd=directory)
+
+
+def clear(root: Path, name: str) -> None:
+    """Remove whatever has that name, if anything does."""
+    with suppress(FileNotFoundError), parent_of(root, name) as (directory, last):
+        if stat.S_ISDIR(os.lstat(last, dir_fd=directory).st_mode):
+            shutil.rmtree(last, dir_fd=directory)
+        else:
+            os.unlink(last, dir_fd=directory)

@@ -22,7 +22,7 @@ class Subject(Record):
     id: str
     title: str
     objective: str
-    background: str | None = None  # how the previous attempt ended
+    background: str | None = None  # what has happened that the agent has not been told
     instructions: dict[str, str]  # the repository's own, by file name
 
 
@@ -41,6 +41,12 @@ class VerificationGate(Record):
     set_by: str
 
 
+class AttachedFile(Record):
+    name: str
+    mime_type: str
+    digest: str
+
+
 class TaskEnvelope(Record):
     schema_version: Literal["task-envelope/v1"] = "task-envelope/v1"
     attempt_id: str
@@ -49,6 +55,8 @@ class TaskEnvelope(Record):
     workspace: Workspace
     commit_policy: CommitPolicy
     verification_gates: list[VerificationGate]
+    message: str | None = None  # what this attempt was asked, beyond the task
+    attachments: list[AttachedFile] = []
 
 
 class LaunchManifest(Record):
@@ -69,5 +77,6 @@ class LaunchManifest(Record):
     shared_logins: list[str]
     role: str | None
     tool_catalog_digest: str
+    provider_runtime_manifest_digest: str
     credential_plan: Json
     veritas_version: str

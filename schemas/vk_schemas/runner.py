@@ -9,10 +9,11 @@ from typing import Literal, NotRequired, TypedDict
 from vk_schemas.sandbox import Confinement
 from vk_schemas.values import Json
 
-PROTOCOL = 2  # 1 has no key, no bridge, and so nothing `held`
+PROTOCOL = 3  # 1 has no key, no bridge, and so nothing `held`; 2 takes no `Order`
 
 Ending = Literal["complete", "failed", "interrupted"]
 ActionKind = Literal["shell", "verify", "read", "edit", "network", "tool", "catalog", "question"]
+Intent = Literal["fresh", "resume", "follow-up", "fork", "compact", "verify"]  # what an attempt is for
 
 
 class Relay(TypedDict):
@@ -30,29 +31,62 @@ class Held(TypedDict):
     secrets: list[str]  # the agent's own, to mask in what it sends through the bridge
 
 
-class Launch(TypedDict):
-    """Reaches the runner on its standard input, because it holds the agent's login."""
+class Attachment(TypedDict):
+    name: str
+    mimeType: str
+    data: str  # base64
 
-    attemptId: str
-    taskId: str
-    home: str
+
+class Continuation(TypedDict):
+    """A conversation that the agent has saved in its home."""
+
+    id: str
+    turnId: str | None  # the last that a fork keeps
+    totals: Json  # the usage that it has reported, if its counts run on from one process to the next
+
+
+class Program(TypedDict):
+    """An agent, as its adapter starts it."""
+
     provider: str
     command: list[str]
     model: str | None
     settings: Json  # the endpoint settings of the user's own installation
     env: dict[str, str]  # for the agent, set-up and verification
     agentEnv: dict[str, str]  # for the agent alone
+    homeFiles: dict[str, str | None]  # written in its home before it starts, or removed
+    quirks: Json  # see agents.toml
+    sandbox: Confinement | None  # round the agent, set-up and verification
+    relay: Relay
+    restricted: list[ActionKind]  # what a rule restricts, and the agent must therefore ask about
+    intent: Intent
+    continues: Continuation | None
+
+
+class Launch(Program):
+    """Reaches the runner on its standard input, because it holds the agent's login."""
+
+    attemptId: str
+    taskId: str
+    home: str
     logins: dict[str, str]  # path in the agent's home: the user's file
     autoloads: dict[str, str]  # see agents.toml
     passed: list[str]  # the variables that the profile asked for
     copied: list[str]  # the user's untracked files in the worktree
-    sandbox: Confinement | None  # round the agent, set-up and verification
-    relay: Relay
     held: Held
-    restricted: list[ActionKind]  # what a rule restricts, and the agent must therefore ask about
     prompt: str
+    freshPrompt: str | None  # for a new conversation, should the agent have lost the one that it continues
+    attachments: list[Attachment]
     setup: str | None
     verify: list[str]
+
+
+class Order(TypedDict):
+    """Sent again after every reconnection, until the spool's `order.settled` says what came of it."""
+
+    id: str
+    action: Literal["steer", "compact", "succeed", "fail"]
+    text: str
 
 
 class Action(TypedDict):
@@ -64,6 +98,7 @@ class Action(TypedDict):
     paths: list[str]  # absolute, with symbolic links resolved
     input: Json
     readOnly: NotRequired[bool]  # of a catalog tool
+    toolCallId: NotRequired[str]  # the call that a request is about; no part of its hash
 
 
 def verify_action(line: str) -> Action:

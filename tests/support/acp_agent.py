@@ -1,6 +1,7 @@
 """An ACP agent that runs the Python in its prompt, for faults that a real agent will not produce on demand.
 
-The script is the prompt's first ```python block, with this module's functions in scope.
+The script is the prompt's last ```python block, with this module's functions in scope. With --resumes it can load and
+fork sessions, and is shown images.
 """
 
 import itertools
@@ -14,6 +15,7 @@ from pathlib import Path
 
 ids = itertools.count()
 prompts = []
+opened = []  # the request that opened the session
 servers = []  # as the client offered them
 
 
@@ -79,18 +81,32 @@ def hang():
 
 def main():
     capabilities = {"mcpCapabilities": {"http": "--http" in sys.argv}}
+    if "--resumes" in sys.argv:
+        capabilities |= {
+            "loadSession": True,
+            "sessionCapabilities": {"fork": {}},
+            "promptCapabilities": {"image": True},
+        }
     for message in map(json.loads, sys.stdin):
         match message.get("method"):
             case "initialize":
-                send(id=message["id"], result={"protocolVersion": 1, "agentCapabilities": capabilities})
-            case "session/new":
+                about = {"name": "scripted", "version": os.environ.get("AGENT_VERSION", "1")}
+                send(
+                    id=message["id"],
+                    result={"protocolVersion": 1, "agentCapabilities": capabilities, "agentInfo": about},
+                )
+            case "session/new" | "session/fork" | "session/load" as method:
+                opened.append(message)
                 servers.extend(message["params"]["mcpServers"])
-                send(id=message["id"], result={"sessionId": "s"})
+                if method == "session/load":
+                    say("Replayed.")
+                send(id=message["id"], result={} if method == "session/load" else {"sessionId": os.urandom(4).hex()})
             case "session/prompt":
                 prompts.append(message["params"]["prompt"][0]["text"])
                 scope = {**globals(), "os": os, "prompt": prompts[-1], "result": {"stopReason": "end_turn"}}
-                if script := re.search(r"```python\n(.*?)\n```", prompts[0], re.DOTALL):
-                    exec(script[1], scope)
+                scope["blocks"] = message["params"]["prompt"]
+                for script in re.findall(r"^```python\n(.*?)\n```$", prompts[0], re.DOTALL | re.MULTILINE)[-1:]:
+                    exec(script, scope)
                 send(id=message["id"], result=scope["result"])
 
 

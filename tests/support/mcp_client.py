@@ -35,12 +35,15 @@ class McpClient:
     def send(self, **message):
         self.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
+    def read(self):
+        return json.loads(self.process.stdout.readline())
+
     def receive(self, wanted=lambda message: True):
         for message in self.unclaimed:
             if wanted(message):
                 self.unclaimed.remove(message)
                 return message
-        while not wanted(message := json.loads(self.process.stdout.readline())):
+        while not wanted(message := self.read()):
             self.unclaimed.append(message)
         return message
 

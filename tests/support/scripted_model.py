@@ -2,7 +2,7 @@
 
     with ScriptedModel(turns) as model: ...                # model.url
 
-Serves /v1/messages, /v1/responses and /v1/chat/completions, streamed or not.
+Serves /v1/messages, /v1/responses, /v1/chat/completions and Gemini's generateContent, streamed or not.
 A script is a JSON list of turns; each main request takes the next one:
 
     {"say": "text"}
@@ -10,7 +10,7 @@ A script is a JSON list of turns; each main request takes the next one:
     {"call": "apply_patch", "args": "..."}     a string, for a Responses free-form tool
     {"status": 401, "say": "message"}          an HTTP error (each retry takes a turn)
 
-Any turn may add "repeat": true (never used up).
+Any turn may add "repeat": true (never used up), or "hold": a `Hold`, which keeps the answer back.
 A request that offers no tools (title, summary) is a side request and takes no turn.
 An exhausted script or an unknown tool gives HTTP 400, so that the test fails loudly.
 """
@@ -18,6 +18,7 @@ An exhausted script or an unknown tool gives HTTP 400, so that the test fails lo
 from __future__ import annotations
 
 import json
+import re
 import threading
 import time
 import uuid
@@ -29,6 +30,12 @@ from typing import Any, Self
 Json = dict[str, Any]
 Answer = tuple[Json, list[Json]]  # the same reply: whole, and as stream events
 TOKENS_IN, TOKENS_OUT = 100, 20
+COMPACTION = {"type": "compaction_trigger"}  # how Codex asks OpenAI for one
+
+
+class Hold:
+    def __init__(self) -> None:
+        self.reached, self.released = threading.Event(), threading.Event()
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,9 @@ class Tool:
 def offered_tools(specs: Iterable[Json], namespace: str = "") -> Iterator[Tool]:
     for spec in specs:
         kind = spec.get("type", "function")
-        if kind == "namespace":
+        if "functionDeclarations" in spec:
+            yield from offered_tools(spec["functionDeclarations"])
+        elif kind == "namespace":
             yield from offered_tools(spec["tools"], spec["name"])
         else:
             yield Tool(spec.get("function", spec).get("name", kind), kind, namespace)
@@ -89,9 +98,13 @@ def messages(model: str, text: str, tool: Tool | None, args: Any) -> Answer:
 
 def responses(model: str, text: str, tool: Tool | None, args: Any) -> Answer:
     items: list[Json] = []
-    if text:
+    if text and args == COMPACTION:
+        items.append({"type": "compaction", "id": new_id("cmp"), "encrypted_content": text})
+    elif text:
         content = [{"type": "output_text", "text": text, "annotations": []}]
-        items.append({"type": "message", "id": new_id("msg"), "role": "assistant", "content": content})
+        items.append(
+            {"type": "message", "id": new_id("msg"), "role": "assistant", "status": "completed", "content": content}
+        )
     if tool:
         call: Json = {"id": new_id("fc"), "call_id": new_id("call"), "status": "completed"}
         named = {"name": tool.name, **({"namespace": tool.namespace} if tool.namespace else {})}
@@ -103,6 +116,7 @@ def responses(model: str, text: str, tool: Tool | None, args: Any) -> Answer:
             items.append({**call, **named, "type": "function_call", "arguments": json.dumps(args)})
     head = {"id": new_id("resp"), "object": "response", "created_at": int(time.time()), "model": model}
     usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
+    usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     whole = {**head, "status": "completed", "output": items, "usage": usage}
     events: list[Json] = [{"type": "response.created", "response": {**head, "status": "in_progress", "output": []}}]
     for index, item in enumerate(items):
@@ -134,16 +148,34 @@ def chat(model: str, text: str, tool: Tool | None, args: Any) -> Answer:
     ]
 
 
-APIS = {"/v1/messages": messages, "/v1/responses": responses, "/v1/chat/completions": chat}
+def gemini(model: str, text: str, tool: Tool | None, args: Any) -> Answer:
+    parts: list[Json] = [{"text": text}] if text else []
+    if tool:
+        parts.append({"functionCall": {"name": tool.name, "args": args}})
+    usage = {
+        "promptTokenCount": TOKENS_IN,
+        "candidatesTokenCount": TOKENS_OUT,
+        "totalTokenCount": TOKENS_IN + TOKENS_OUT,
+    }
+    candidate = {"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+    whole = {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model, "responseId": new_id("resp")}
+    return whole, [whole]
+
+
+APIS = {"/v1beta/models": gemini, "/v1/messages": messages, "/v1/responses": responses, "/v1/chat/completions": chat}
 
 
 class ScriptedModel(ThreadingHTTPServer):
     """`turns` holds what is left of the script; `requests` holds what was logged."""
 
+    block_on_close = False  # an answer may be held for ever
+
     def __init__(self, turns: Iterable[Json] = ()) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.turns, self.lock = list(turns), threading.Lock()
         self.requests: list[Json] = []
+        self.aside = "Scripted side reply."
+        self.models = ["scripted"]
         self.bearers: set[str] = set()
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -160,8 +192,8 @@ class ScriptedModel(ThreadingHTTPServer):
         with self.lock:
             if path not in APIS:
                 turn = {"status": 404, "say": "not scripted", "side": True}
-            elif not tools:
-                turn = {"say": "Scripted side reply.", "side": True}
+            elif not tools or [t.name for t in tools] == ["session_title"]:
+                turn = {"say": self.aside, "side": True}
             elif not self.turns:
                 turn = {"status": 400, "say": "script exhausted"}
             else:
@@ -180,9 +212,18 @@ class Handler(BaseHTTPRequestHandler):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         except ValueError:
             return self.fail(400, "the body must be uncompressed JSON")
+        if path == "/v1/models":
+            return self.send(
+                200, "application/json", json.dumps({"data": [{"id": name} for name in self.server.models]})
+            )
+        if named := re.fullmatch(r"(/v1beta/models)/(.+):(streamG|g)enerateContent", path):
+            path, body = named[1], {**body, "model": named[2], "stream": named[3] == "streamG"}
         tools = request_tools(body)
         turn = self.server.take_turn(path, body, tools)
         self.server.bearers.add(self.headers.get("Authorization", "").removeprefix("Bearer "))
+        if hold := turn.get("hold"):
+            hold.reached.set()
+            hold.released.wait(300)
         if "status" in turn:
             return self.fail(turn["status"], turn.get("say", "scripted error"))
         tool = None
@@ -194,11 +235,14 @@ class Handler(BaseHTTPRequestHandler):
                     self.server.turns.insert(0, {"status": 400, "say": problem, "repeat": True})
                 return self.fail(400, problem)
             tool = found.pop()
-        whole, events = APIS[path](body.get("model", ""), turn.get("say", ""), tool, turn.get("args", {}))
+        args = COMPACTION if COMPACTION in body.get("input", []) else turn.get("args", {})
+        whole, events = APIS[path](body.get("model", ""), turn.get("say", ""), tool, args)
         if not body.get("stream"):
             return self.send(200, "application/json", json.dumps(whole))
         if APIS[path] is chat:
             stream = "".join(f"data: {json.dumps(e)}\n\n" for e in events) + "data: [DONE]\n\n"
+        elif APIS[path] is gemini:
+            stream = "".join(f"data: {json.dumps(e)}\n\n" for e in events)
         else:
             stream = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
         self.send(200, "text/event-stream", stream)

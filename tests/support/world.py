@@ -21,6 +21,7 @@ from tests.support.mcp_client import McpClient
 
 VK = str(Path(sys.executable).with_name("vk"))
 AGENT = [sys.executable, "-I", str(Path(__file__).with_name("acp_agent.py"))]
+INSTALLED = Path(__file__).parents[2] / ".agents"
 PATIENCE = 60
 
 
@@ -158,6 +159,13 @@ class World:
         self._clients.append(McpClient(command, env={**self.env, **(env or {})}, cwd=cwd or self.repo.path, **options))
         return self._clients[-1]
 
+    def editor(self, *args, **options):
+        from tests.support.editor import Editor
+
+        command = [*shlex.split(self.program), "acp", "serve", "--stdio", *args]
+        self._clients.append(Editor(command, str(self.repo.path), env=self.env, cwd="/", **options))
+        return self._clients[-1]
+
     @cached_property
     def mcp(self):
         return self.connect("--toolsets", "all")
@@ -165,7 +173,9 @@ class World:
     @cached_property
     def agent(self):
         chosen = ["--sandbox", self.sandbox] if self.sandbox else []
-        self.vk("profiles", "add", "scripted", "--provider", "acp-stdio", *chosen, "--", *self.agent_command)
+        self.vk(
+            "profiles", "add", "scripted", "--provider", "acp-stdio", *chosen, "--", *self.agent_command, "--resumes"
+        )
         return "scripted"
 
     def task(self, code="", **fields):

@@ -38,8 +38,12 @@ def run(
     """File a task, run an agent on it in a worktree, and show the diff. Exits 0 only if the run is complete."""
     options = {"agent": agent, "verify": verify, "repo": repo, "baseBranch": base, "commitPolicy": commit_policy}
     started = call("run_prompt", prompt=_standard_input() if prompt == "-" else prompt, **options)
+    see_through(started, verbose, as_json)
+
+
+def see_through(started: Json, verbose: bool, as_json: bool, doing: str | None = None) -> None:
     task_id, timeline = started["taskId"], Timeline(verbose=verbose, err=as_json)
-    timeline.line(f"{_working(started)}\n", dim=True)
+    timeline.line(f"{_working(started, doing)}\n", dim=True)
     follower = Follower(task_id, started["attemptId"], timeline.show)
     result = _stay_with(Attendant(follower, timeline, prompt=has_terminal()), task_id, timeline)
     timeline.result(result)
@@ -48,7 +52,9 @@ def run(
     elif result["changedFiles"]:
         _show_changes(task_id, mergeable=result["status"] == "complete" and result["commit"] is not None)
     if result["status"] != "complete":
-        raise Refusal(f"The run did not complete. See `vk logs {task_id} -v`, or try again with `vk start {task_id}`.")
+        raise Refusal(
+            f"The run did not complete. See `vk logs {task_id} -v`, or send it back with `vk continue {task_id}`."
+        )
 
 
 def _stay_with(attendant: Attendant, task_id: str, timeline: Timeline) -> Json:
@@ -101,14 +107,27 @@ def _show_changes(task_id: str, *, mergeable: bool) -> None:
     say(f"\nReview it with `vk diff {task_id}`" + (f", then `vk merge {task_id}`." if mergeable else "."))
 
 
-def start(task_id: TaskId, agent: Agent = None, commit_policy: Policy = None, as_json: AsJson = False) -> None:
+def start(
+    task_id: TaskId,
+    agent: Agent = None,
+    commit_policy: Policy = None,
+    require_capability: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Refuse an agent that lacks this. Repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Start an agent on a task, and return at once."""
-    run = call("start_agent", id=task_id, agent=agent, commitPolicy=commit_policy)
+    chosen = {"agent": agent, "commitPolicy": commit_policy, "requiredRuntimeCapabilities": require_capability}
+    show_started(call("start_agent", id=task_id, **chosen), as_json)
+
+
+def show_started(run: Json, as_json: bool) -> None:
     show(run, f"{_working(run)}\nFollow it with `vk logs {run['taskId']} --follow`.", as_json)
 
 
-def _working(run: Json) -> str:
-    return f"{run['agent']} is working on {run['taskId']} ({run['attemptId']}) in {run['worktreePath']}"
+def _working(run: Json, doing: str | None = None) -> str:
+    doing = doing or f"{run['agent']} is working on"
+    return f"{doing} {run['taskId']} ({run['attemptId']}) in {run['worktreePath']}"
 
 
 def stop(task_id: TaskId, as_json: AsJson = False) -> None:

@@ -124,7 +124,7 @@ def get(server_id: ServerId, as_json: AsJson = False) -> None:
 
 
 def _read(file: Path) -> Json:
-    from vk_control_plane.credentials.files import read_document
+    from vk_providers.files import read_document
 
     return read_document(file)
 

@@ -6,15 +6,18 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable
+from importlib import import_module
 
 import anyio
 from anyio.abc import SocketAttribute, SocketListener, SocketStream, TaskStatus
 
 from vk_cli.daemon.logs import log_to
 from vk_cli.session import daemon_command
+from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.context import Bridge, Call, Plane
 from vk_control_plane.operations.identity import Caller, Role, authenticate, load_tokens
 from vk_control_plane.operations.registry import OPERATIONS, invoke, require
+from vk_control_plane.profiles import catalog
 from vk_control_plane.service import open_plane
 from vk_mcp_server import bridge
 from vk_mcp_server.connection import Connection
@@ -120,10 +123,24 @@ class Daemon:
             await sender.send(encode({**self._about, "repeatable": repeatable}))
             await Connection(self._mcp, self._plane, peer, sender).serve(batches, self._draining)
             await sender.send(FAREWELL + b"\n")
+        elif service == "acp":
+            await self._editor(Call(self._plane, caller), hello, batches, sender)
         elif service == "call":
             await self._call(caller, hello, batches, sender)
         else:
             raise Refusal(f"This daemon ({__version__}) offers no such service. Upgrade Veritas.")
+
+    async def _editor(self, call: Call, hello: Json, batches: AsyncIterator[list[bytes]], sender: Sender) -> None:
+        await require(call, Role.OPERATOR, "`vk acp`")
+        if not hello["sessions"]:  # what was checked for an editor that is reconnecting may have changed since
+            if hello["agent"] is not None:
+                catalog.named(await call.read(catalog.load), hello["agent"])
+            if hello["task"] is not None:
+                hello["task"] = (await call.read(lambda tx: board.find(tx, hello["task"]))).id
+        bridge = await anyio.to_thread.run_sync(import_module, "vk_acp.connection")  # 0.3 s that few daemons need
+        await sender.send(encode({**self._about, "repeatable": [], "task": hello["task"]}))
+        await bridge.serve(call, hello, batches, sender, self._draining)
+        await sender.send(FAREWELL + b"\n")
 
     async def _call(self, caller: Caller, hello: Json, batches: AsyncIterator[list[bytes]], sender: Sender) -> None:
         """One operation. If the client goes or the daemon drains, `invoke` decides whether it still finishes."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from operator import ne
 
-from sqlalchemy import ColumnElement, case, exists, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, bindparam, case, exists, func, insert, or_, select, update
 
 from vk_control_plane import settings
 from vk_control_plane.approvals.views import brief
@@ -17,6 +17,7 @@ from vk_schemas.runner import Decision, Permission
 from vk_schemas.values import Json, fingerprint, now, present, random_id, seconds_until
 
 pending = approvals.c.status == "pending"
+_WAITING = select(approvals).where(approvals.c.attempt_id == bindparam("attempt"), pending).order_by("number")
 
 
 def request(
@@ -54,7 +55,8 @@ def request(
         created=now(),
         expires=now(patience) if patience else None,
     )
-    journal.record_in_run(tx, attempt_id, "approval.requested", {"approvalId": approval.id, **brief(approval)})
+    told = present(approvalId=approval.id, **brief(approval), toolCallId=action.get("toolCallId"))
+    journal.record_in_run(tx, attempt_id, "approval.requested", told)
     _update_run_status(tx, attempt_id)
     return None
 
@@ -114,11 +116,13 @@ def _settle(
         update(approvals)
         .where(approvals.c.attempt_id == attempt_id, pending, which)
         .values(status=status, note=note, grants=grants, answer=answer, decided=now(), decided_by=tx.actor)
-        .returning(approvals.c.id)
+        .returning(approvals.c.id, approvals.c.action)
     )
     for row in settled:
         told = present(approvalId=row.id, status=status, actor=tx.actor, note=note, grants=grants, answer=answer)
-        journal.record_in_run(tx, attempt_id, "approval.resolved", told)
+        journal.record_in_run(
+            tx, attempt_id, "approval.resolved", told | present(toolCallId=row.action.get("toolCallId"))
+        )
     if settled:
         _update_run_status(tx, attempt_id)
     return bool(settled)
@@ -127,6 +131,10 @@ def _settle(
 def _update_run_status(tx: Tx, attempt_id: str) -> None:
     status = case((exists().where(approvals.c.attempt_id == attempt_id, pending), "waiting"), else_="running")
     tx.run(update(attempts).where(attempts.c.id == attempt_id, attempts.c.ended.is_(None)).values(status=status))
+
+
+def waiting(tx: Tx, attempt_id: str) -> list[AnyRow]:
+    return list(tx.all(_WAITING, attempt=attempt_id))
 
 
 def find(tx: Tx, attempt_id: str, request_id: str) -> AnyRow | None:

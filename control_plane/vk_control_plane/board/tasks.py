@@ -12,6 +12,7 @@ from vk_schemas.text import one_line
 from vk_schemas.values import Json, now, random_id
 
 SUFFIX_CHARS = 6
+ID_PATTERN = r"^task_[0-9]{8}_[A-Za-z0-9]{6}$"  # of those that `new_id` makes
 _CANDIDATES = 5
 
 on_board = tasks.c.archived_at.is_(None)
@@ -44,22 +45,31 @@ def find(
     return usable[0]
 
 
+def exactly(tx: Tx, task_id: str) -> AnyRow | None:
+    return tx.first(select(tasks).where(tasks.c.id == task_id))
+
+
 def _unclear(reference: str, problem: str, candidates: list[str]) -> Refusal:
     listed = f" Candidates: {', '.join(candidates)}." if candidates else ""
     fix = f"Give the whole id, or at least its last {SUFFIX_CHARS} characters."
     return Refusal(f"The id `{one_line(reference)}` is {problem}. {fix}{listed}")
 
 
-def add(tx: Tx, fields: Json) -> Json:
+def new_id(tx: Tx) -> str:
+    """One whose suffix no task has, so that a suffix never becomes ambiguous."""
+    while tx.first(_TAKEN, ending=(suffix := random_id(SUFFIX_CHARS))):
+        pass
+    return f"task_{datetime.now(UTC):%Y%m%d}_{suffix}"
+
+
+def add(tx: Tx, fields: Json, task_id: str | None = None) -> Json:
     """Returns the new row's values."""
-    suffix = random_id(SUFFIX_CHARS)
-    while tx.first(_TAKEN, ending=suffix):  # so that a suffix never becomes ambiguous
-        suffix = random_id(SUFFIX_CHARS)
+    task_id = task_id or new_id(tx)
     at = now()
     row = {
         **fields,
-        "id": f"task_{datetime.now(UTC):%Y%m%d}_{suffix}",
-        "suffix": suffix,
+        "id": task_id,
+        "suffix": task_id[-SUFFIX_CHARS:],
         "status": "todo",
         "revision": 1,
         "created": at,

@@ -85,8 +85,8 @@ def _columns(caller: Caller, args: TaskFields, before: list[Json] | None) -> Jso
     return given
 
 
-def create(tx: Tx, caller: Caller, args: CreateTask) -> Json:
-    task = board.add(tx, {**_DEFAULTS, "repo": caller.repo, **_columns(caller, args, None)})
+def create(tx: Tx, caller: Caller, args: CreateTask, task_id: str | None = None) -> Json:
+    task = board.add(tx, {**_DEFAULTS, "repo": caller.repo, **_columns(caller, args, None)}, task_id)
     if args.depends_on:
         dependencies.replace(tx, task["id"], args.depends_on)
     return view(task)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from vk_control_plane.credentials import files, oauth
-from vk_providers import processes
+from vk_control_plane.credentials import oauth
+from vk_providers import files, processes
 from vk_providers.home import Home
 from vk_schemas import KEYRING_SERVICE, Refusal, limits
 from vk_schemas.tools import Credential, Source

@@ -15,6 +15,7 @@ from vk_control_plane.operations.arguments import Arguments, Name
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
+from vk_control_plane.runs import attempts
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import tasks, workspaces
@@ -92,6 +93,7 @@ async def _clean(call: Call, repo: Git, task: AnyRow, workspace: AnyRow, *, appl
 
     def write(tx: Tx) -> None:
         tx.run(update(workspaces).where(workspaces.c.task_id == task.id).values(path=None))
+        attempts.end_conversations(tx, attempts.newest_first(tx, task.id), "closed")  # they were in the agent's home
         journal.record(tx, "workspace.removed", present(path=workspace.path, savedTo=report.get("savedTo")), task.id)
 
     await call.write(write)

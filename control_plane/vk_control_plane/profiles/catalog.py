@@ -7,9 +7,17 @@ from sqlalchemy import select
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import profiles
 from vk_providers import agents
+from vk_providers.adapters import PROVIDERS, adapter_for
+from vk_providers.installations import Absent, Env, Installation, locate
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
 from vk_schemas.values import present
+
+# Veritas Kanban lists these.
+_CANNOT_RUN = {
+    "codex-cloud": "It works in OpenAI's cloud, out of reach of the worktree, approvals and journal. Use `codex`.",
+    "ollama-cloud": "It serves models, and is no agent. Sign your own Ollama in to it, and use `ollama`.",
+}
 
 
 @dataclass(frozen=True)
@@ -22,15 +30,39 @@ class Profile:
     sandbox: str = "workspace"
     tool_servers: list[str] = field(default_factory=list)
     role: str | None = None
+    based_on: str | None = None  # a known agent
     built_in: bool = False
 
-    def installation(self, client: agents.Env) -> agents.Installation:
+    @property
+    def agent(self) -> agents.Agent:
+        return agents.KNOWN.get(self.based_on or "") or agents.recognise(self.provider, self.command)
+
+    def check(self) -> None:
+        """Raises `Refusal` if no client could start it."""
+        if self.provider not in PROVIDERS:
+            why = _CANNOT_RUN.get(self.provider, f"Choose one of {', '.join(PROVIDERS)}.")
+            raise Refusal(f"Unknown provider `{one_line(self.provider)}`. {why}")
+        adapter = adapter_for(self.provider)
+        if adapter.elsewhere and self.sandbox != "none":
+            raise Absent(
+                "It works in its own gateway, where Veritas cannot confine it. To accept that, run "
+                f"`vk profiles add {self.name} --provider {self.provider} --sandbox none`."
+            )
+        if adapter.elsewhere == bool(self.command):
+            needs = "takes no command" if self.command else "needs the agent's command. Put it last, after `--`"
+            raise Refusal(f"A profile for {self.provider} {needs}.")
+        if self.command:
+            self.agent.refuse_bypass(self.command, self.env)
+
+    def installation(self, client: Env, *, needs_login: bool = True) -> Installation:
         """Raises `Refusal` unless this client could start it."""
-        found = agents.locate(self.provider, self.command, self.env, client)
+        self.check()
+        found = locate(self.agent, self.command, self.env, client)
         if missing := [name for name in self.env if name not in client]:
             raise Refusal(f"It needs {', '.join(missing)}. Set that where `vk` or the MCP client is started.")
-        if self.built_in and not found.logged_in:  # the operator's own command may bring a login that we cannot see
-            raise Refusal(f"{found.command[0]} is not logged in: {agents.KNOWN[self.name].log_in}.")
+        # The operator's own command may bring a login that we cannot see.
+        if self.built_in and needs_login and not found.logged_in:
+            raise Refusal(f"{found.command[0]} is not logged in: {found.agent.log_in}.")
         return found
 
 
@@ -38,7 +70,7 @@ def load(tx: Tx) -> list[Profile]:
     added = {
         row.name: Profile(row.name, **present(**row.definition)) for row in tx.all(select(profiles).order_by("number"))
     }
-    known = [Profile(name, agent.provider, agent.command, built_in=True) for name, agent in agents.KNOWN.items()]
+    known = [Profile(name, a.provider, a.command, based_on=name, built_in=True) for name, a in agents.KNOWN.items()]
     return [*added.values(), *(profile for profile in known if profile.name not in added)]
 
 
@@ -46,18 +78,23 @@ def named(available: list[Profile], name: str) -> Profile:
     for profile in available:
         if profile.name == name:
             return profile
+    if name in _CANNOT_RUN:
+        raise Refusal(f"Veritas cannot run {name}. {_CANNOT_RUN[name]}")
     listed = ", ".join(profile.name for profile in available)
     raise Refusal(f"Unknown agent `{one_line(name)}`. Choose one of {listed}, or add it with `vk profiles add`.")
 
 
-def choose(available: list[Profile], name: str | None, client: agents.Env) -> tuple[Profile, agents.Installation]:
+def choose(
+    available: list[Profile], name: str | None, client: Env, *, needs_login: bool = True
+) -> tuple[Profile, Installation]:
     """The named profile, or else the first that is ready."""
     candidates = available if name is None else [named(available, name)]
     for profile in candidates:
         try:
-            return profile, profile.installation(client)
+            return profile, profile.installation(client, needs_login=needs_login)
         except Refusal as why:
             if name:
-                raise Refusal(f"The agent {name} is not ready. {why}") from None
+                why.args = (f"The agent {name} is not ready. {why}",)
+                raise
     listed = ", ".join(profile.name for profile in candidates)
     raise Refusal(f"No agent is ready ({listed}). list_agents, or `vk profiles`, says what each one needs.")

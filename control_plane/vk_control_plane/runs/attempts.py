@@ -1,6 +1,8 @@
 """Finding a task's attempts."""
 
-from sqlalchemy import bindparam, select
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import bindparam, select, update
 
 from vk_control_plane.board import tasks as board
 from vk_control_plane.store.database import AnyRow, Tx
@@ -8,6 +10,7 @@ from vk_control_plane.store.tables import attempts, launches
 from vk_schemas import Refusal
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.text import one_line
+from vk_schemas.values import Json, now
 
 _BY_ID = select(attempts).where(attempts.c.id == bindparam("attempt"))
 _LATEST = select(attempts).where(attempts.c.task_id == bindparam("task")).order_by(attempts.c.number.desc()).limit(1)
@@ -36,6 +39,26 @@ def envelope_of(tx: Tx, attempt_id: str) -> TaskEnvelope:
     return TaskEnvelope.model_validate(
         tx.one(select(launches.c.envelope).where(launches.c.attempt_id == attempt_id))[0]
     )
+
+
+def runtime_of(tx: Tx, attempt_id: str) -> Json | None:
+    runtime: Json | None = tx.one(select(launches.c.runtime).where(launches.c.attempt_id == attempt_id))[0]
+    return runtime
+
+
+def newest_first(tx: Tx, task_id: str) -> Sequence[AnyRow]:
+    return tx.all(select(attempts).where(attempts.c.task_id == task_id).order_by(attempts.c.number.desc()))
+
+
+def started_by(tx: Tx, request_key: str) -> AnyRow | None:
+    return tx.first(select(attempts).where(attempts.c.request_key == request_key))
+
+
+def end_conversations(tx: Tx, which: Iterable[AnyRow], state: str) -> None:
+    for attempt in which:
+        if attempt.conversation and attempt.conversation["state"] not in ("archived", state):
+            ended = {**attempt.conversation, "state": state, f"{state}At": (at := now()), "updatedAt": at}
+            tx.run(update(attempts).where(attempts.c.id == attempt.id).values(conversation=ended))
 
 
 def exists(tx: Tx, attempt_id: str) -> bool:

@@ -7,12 +7,11 @@ import anyio
 
 from vk_control_plane.gateway.own_tools import OWN_TOOLS
 from vk_control_plane.operations.context import Call
-from vk_control_plane.runs import prompt
+from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.runs.planning import Plan
 from vk_control_plane.workspaces import pointers
 from vk_control_plane.workspaces.worktrees import Worktree
 from vk_providers import reaping, sandbox
-from vk_providers.agents import recognise
 from vk_providers.bridging import SOCKET_VARIABLE
 from vk_providers.home import HANDLE_VARIABLE
 from vk_providers.redaction import secrets_in, secrets_in_file
@@ -50,6 +49,8 @@ def compose(
     call: Call,
     checked: Plan,
     envelope: TaskEnvelope,
+    opening: Opening,
+    prompt: str,
     setup: str | None,
     copied: list[str],
     handle: str,
@@ -57,31 +58,33 @@ def compose(
 ) -> Launch:
     found, home, bridge = checked.installation, call.plane.home, call.plane.bridge
     way_in = {HANDLE_VARIABLE: handle, SOCKET_VARIABLE: str(home.work(envelope.subject.id).bridge_socket)}
-    known, restricted = recognise(checked.profile.provider, found.command), checked.tools.restricted
+    known, restricted = found.agent, checked.tools.restricted
     asking = {name: value for kind in restricted for name, value in known.asking_env.get(kind, {}).items()}
     offered = [tool["qualifiedName"] for entry in checked.tools.entries for tool in entry["tools"]]
-    env = found.env_in(home.work(envelope.subject.id))
+    program = found.program(home.work(envelope.subject.id), checked.model)
+    env = program["env"]
     if confinement and checked.backend == "bubblewrap" and len(os.fsencode(env["TMPDIR"])) > _TMPDIR_BYTES:
         confinement["links"][_SHORT_TMPDIR], env["TMPDIR"] = env["TMPDIR"], _SHORT_TMPDIR
-    own_secrets = [handle, *secrets_in({**found.env, **found.agent_env})]
+    own_secrets = [handle, *secrets_in({**found.env, **found.agent_env, "settings": found.settings})]
     own_secrets += [secret for login in found.logins.values() for secret in secrets_in_file(Path(login))]
     return {
+        **program,
         "attemptId": envelope.attempt_id,
         "taskId": envelope.subject.id,
         "home": str(home.root),
-        "provider": checked.profile.provider,
-        "command": found.command,
-        "model": checked.profile.model,
-        "settings": found.settings,
         "env": {**env, reaping.ATTEMPT_VARIABLE: envelope.attempt_id},
-        "agentEnv": {**found.agent_env, **asking, **way_in},
+        "agentEnv": {**program["agentEnv"], **asking, **way_in},
         "logins": found.logins,
-        "autoloads": found.autoloads,
+        "autoloads": known.autoloads,
         "sandbox": confinement,
         "relay": {"command": bridge.command, "env": {**bridge.env, **way_in}, "tools": [*offered, *OWN_TOOLS]},
         "held": {"env": checked.tools.kept_of(call.caller.env), "secrets": own_secrets},
         "restricted": restricted,
-        "prompt": prompt.render(envelope),
+        "intent": opening.intent,
+        "continues": opening.continues,
+        "prompt": prompt,
+        "freshPrompt": None,
+        "attachments": opening.attachments,
         "passed": checked.profile.env,
         "copied": copied,
         "setup": setup,

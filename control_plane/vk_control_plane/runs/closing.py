@@ -6,9 +6,10 @@ Every step is safe to repeat, since a crash may come between any two.
 import json
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from vk_control_plane.approvals import broker
 from vk_control_plane.board import tasks as board
@@ -25,11 +26,13 @@ from vk_schemas import Refusal
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.runner import Outcome
 from vk_schemas.text import one_line, visible
-from vk_schemas.values import now, present
+from vk_schemas.values import Json, now, present
 
 log = logging.getLogger(__name__)
 
 _FILES_SHOWN = 200
+_ENDS = {"tool.started": "tool.completed", "command.started": "command.completed"}
+_CUT_OFF = {"status": "failed", "exitCode": None, "output": "The run ended with no result for this."}
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,25 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
         work = await _save(subject, outcome)
     except (Refusal, OSError) as error:
         work = verdicts.Work(problem=f"The work could not be committed. {error}")
-    await plane.store.write(lambda tx: _record(tx, subject.envelope, outcome, work))
+    unfinished = [] if outcome["status"] == "complete" else await plane.store.read(partial(_unfinished, attempt_id))
+    await plane.store.write(lambda tx: _record(tx, subject.envelope, outcome, work, unfinished))
     for spent in (files.spool, files.outcome, files.socket, files.key, files.pointers, files.intents):
         await anyio.Path(spent).unlink(missing_ok=True)
+
+
+def _unfinished(attempt_id: str, tx: Tx) -> list[Json]:
+    """An event for each call and command that the run began and did not see to its end."""
+    events, begun = tables.events, {}
+    kinds = events.c.kind.in_([*_ENDS, *_ENDS.values()])
+    story = select(events.c.kind, events.c.payload).where(events.c.attempt_id == attempt_id, kinds)
+    with tx.each(story.order_by(events.c.sequence)) as rows:
+        for kind, payload in rows:
+            if (call := json.loads(payload)).get("toolCallId") and kind in _ENDS:
+                about = {key: call[key] for key in ("toolCallId", "purpose", "command") if key in call}
+                begun[call["toolCallId"]] = {"at": now(), "kind": _ENDS[kind], "payload": {**about, **_CUT_OFF}}
+            else:
+                begun.pop(call.get("toolCallId"), None)
+    return list(begun.values())
 
 
 async def _save(subject: Subject, outcome: Outcome) -> verdicts.Work:
@@ -106,15 +125,20 @@ async def _save(subject: Subject, outcome: Outcome) -> verdicts.Work:
     )
 
 
-def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Work) -> None:
+def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Work, unfinished: list[Json]) -> None:
     attempt = attempts.get(tx, envelope.attempt_id)
     if attempt.ended:
         return
     status, reason = verdicts.judge(
         outcome, work, envelope.commit_policy, stop_requested=attempt.stop_requested, fault=attempt.reason
     )
+    if unfinished:
+        journal.append_to_run(tx, attempt.id, unfinished)
+    summary = outcome["summary"]
+    if (attempt.conversation or {}).get("intent") in ("verify", "compact"):  # the work is still the last agent's
+        summary = attempts.newest_first(tx, attempt.task_id)[1].result["summary"]
     result = {
-        "summary": outcome["summary"],
+        "summary": summary,
         "verification": outcome["verification"],
         "changedFiles": work.changed[:_FILES_SHOWN],
         "changedFileCount": len(work.changed),

@@ -1,37 +1,61 @@
 """The operations that start and stop runs."""
 
+import binascii
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
-from sqlalchemy import update
 
-from vk_control_plane.approvals import broker
 from vk_control_plane.board import tasks as board
 from vk_control_plane.board import writing
 from vk_control_plane.operations.arguments import Arguments, Name, OnTask, PathText, has_text
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
-from vk_control_plane.runs import attempts, launch, planning
-from vk_control_plane.store import journal, tables
+from vk_control_plane.runs import attempts, launch, orders, planning
+from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_schemas import Refusal
+from vk_schemas import Refusal, limits
 from vk_schemas.envelope import CommitPolicy
+from vk_schemas.runner import Attachment
 from vk_schemas.values import Json
 
-_STOP_WAIT_SECONDS = 20
 _TITLE_CHARS = 72
+
+Message = Annotated[writing.Description, AfterValidator(has_text)]
+
+
+def _is_base64(data: str) -> str:
+    if not binascii.a2b_base64(data, strict_mode=True):
+        raise ValueError("it is empty")
+    return data
+
+
+class File(Arguments):
+    name: PathText
+    mime_type: Name
+    data: Annotated[str, AfterValidator(_is_base64)]
+
+
+class FromEditor(Arguments):
+    """What only the bridge for editors sends, so assistants are not shown it."""
+
+    attachments: SkipJsonSchema[Annotated[list[File], Field(max_length=limits.ATTACHMENTS)]] = []
+    request_key: SkipJsonSchema[Name | None] = None
+
+    @property
+    def files(self) -> list[Attachment]:
+        return [Attachment(name=file.name, mimeType=file.mime_type, data=file.data) for file in self.attachments]
 
 
 class StartAgent(OnTask):
     agent: Name | None = Field(None, description="A name from list_agents. Default: the first that is ready")
     commit_policy: CommitPolicy | None = None
     parent_attempt_id: Name | None = None
-    required_runtime_capabilities: SkipJsonSchema[list[Name]] = []  # Veritas Kanban's clients may send it
+    required_runtime_capabilities: Annotated[list[Name], Field(max_length=100)] = []
 
 
-def _started(run: Json) -> Reply:
+def started(run: Json) -> Reply:
     return Reply(
         run, f"Agent started: {run['agent']}\nAttempt ID: {run['attemptId']}\nWorking in: {run['worktreePath']}"
     )
@@ -40,8 +64,6 @@ def _started(run: Json) -> Reply:
 @operation("core", Role.AGENT, "write")
 async def start_agent(call: Call, args: StartAgent) -> Reply:
     """Start a coding agent on a task, in the task's own git worktree. Returns at once: follow it with get_run."""
-    if args.required_runtime_capabilities:
-        raise Refusal("Veritas cannot yet check an agent's capabilities. Leave out `requiredRuntimeCapabilities`.")
 
     def read(tx: Tx) -> AnyRow:
         if args.parent_attempt_id is not None and not attempts.exists(tx, args.parent_attempt_id):
@@ -49,12 +71,14 @@ async def start_agent(call: Call, args: StartAgent) -> Reply:
         return planning.startable(tx, args.id)
 
     task = await call.read(read)
-    checked = await planning.plan(call, args.agent, task.repo, task.base_branch, task.project)
-    return _started(await launch.start(call, task.id, checked, args.commit_policy, args.parent_attempt_id))
+    checked = await planning.plan(call, args.agent, task, args.required_runtime_capabilities)
+    opening = Opening(parent_id=args.parent_attempt_id, commit_policy=args.commit_policy)
+    return started(await launch.start(call, task.id, checked, opening))
 
 
-class RunPrompt(Arguments):
-    prompt: Annotated[writing.Description, AfterValidator(has_text)]
+class RunPrompt(FromEditor):
+    prompt: Message
+    task_id: SkipJsonSchema[Annotated[str, Field(pattern=board.ID_PATTERN)] | None] = None
     agent: Name | None = None
     repo: PathText = "."
     base_branch: Name | None = None
@@ -65,15 +89,21 @@ class RunPrompt(Arguments):
 @operation("runs", Role.AGENT, "write")
 async def run_prompt(call: Call, args: RunPrompt) -> Reply:
     """File a task and start an agent on it. The agent and repository are checked before the task is filed."""
-    checked = await planning.plan(
-        call, args.agent, writing.repository_at(call.caller, args.repo), args.base_branch, None
-    )
+    repo = writing.repository_at(call.caller, args.repo)
+    checked = planning.approved(await planning.survey(call, args.agent, repo, args.base_branch, None))
     line = args.prompt.strip().splitlines()[0].strip()
     title = line if len(line) <= _TITLE_CHARS else f"{line[: _TITLE_CHARS - 1].rstrip()}…"
-    fields = args.model_dump(by_alias=True, exclude={"prompt", "agent"})
+    fields = args.model_dump(by_alias=True, include={"repo", "base_branch", "verify", "commit_policy"})
     new = writing.CreateTask.model_validate({**fields, "title": title, "description": args.prompt})
-    task = await call.write(lambda tx: writing.create(tx, call.caller, new))
-    return _started(await launch.start(call, task["id"], checked))
+
+    def write(tx: Tx) -> Json:
+        if args.task_id and board.exactly(tx, args.task_id):
+            raise Refusal(f"{args.task_id} has just been filed by another prompt. Send this one again.")
+        return writing.create(tx, call.caller, new, args.task_id)
+
+    task = await call.write(write)
+    opening = Opening(attachments=args.files, request_key=args.request_key)
+    return started(await launch.start(call, task["id"], checked, opening))
 
 
 @operation("core", Role.AGENT, "write")
@@ -83,14 +113,10 @@ async def stop_agent(call: Call, args: OnTask) -> Reply:
     def write(tx: Tx) -> str:
         if not (attempt_id := board.active_attempt(tx, board.find(tx, args.id).id)):
             raise Refusal("No active agent attempt is available to stop. get_run says how the last one ended.")
-        tx.run(update(tables.attempts).where(tables.attempts.c.id == attempt_id).values(stop_requested=True))
-        journal.record_in_run(tx, attempt_id, "run.stopping", {"actor": tx.actor})
-        broker.cancel(tx, attempt_id, "Its run was stopped.")
+        orders.request_stop(tx, attempt_id)
         return attempt_id
 
     attempt_id = await call.write(write)
-    attempt = await call.plane.store.watch(
-        journal.state_of(attempt_id), lambda tx: attempts.get(tx, attempt_id), lambda row: row.ended, _STOP_WAIT_SECONDS
-    )
+    attempt = await orders.await_end(call, attempt_id)
     text = "Agent stopped" if attempt.ended else "Agent stopping. get_run says when its work has been saved."
     return Reply({"taskId": attempt.task_id, "attemptId": attempt_id, "status": attempt.status}, text)

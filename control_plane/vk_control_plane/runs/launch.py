@@ -4,6 +4,7 @@ The runner is started before its attempt is recorded, and waits to be attached: 
 whole run or none.
 """
 
+import base64
 import shlex
 import sys
 from pathlib import Path
@@ -14,7 +15,8 @@ from sqlalchemy import delete, insert
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import new_run_handle
-from vk_control_plane.runs import attempts, briefing, prompt
+from vk_control_plane.runs import background, briefing, prompt
+from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.runs.planning import Plan, startable
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store import journal, tables
@@ -27,17 +29,16 @@ from vk_providers import processes, reaping, sockets
 from vk_providers.background import own_environment
 from vk_providers.home import Home
 from vk_schemas import Refusal, __version__, limits
-from vk_schemas.envelope import CommitPolicy, LaunchManifest, Subject, TaskEnvelope, VerificationGate, Workspace
+from vk_schemas.envelope import AttachedFile, LaunchManifest, Subject, TaskEnvelope, VerificationGate, Workspace
 from vk_schemas.lines import encode
 from vk_schemas.runner import Launch
 from vk_schemas.values import Json, digest, now, random_id
 
 
-async def start(
-    call: Call, task_id: str, checked: Plan, commit_policy: CommitPolicy | None = None, parent_id: str | None = None
-) -> Json:
+async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Json:
     async with call.plane.lock(task_id):
-        task, workspace, setup, previous = await call.read(lambda tx: _circumstances(tx, task_id))
+        task, workspace, setup = await call.read(lambda tx: _circumstances(tx, task_id))
+        known, news, history = await call.read(lambda tx: _told(tx, task_id, opening))
         head = await checked.repo.commit_at(f"refs/heads/{branch_for(task_id)}")
         worktree = Worktree.on_disk(checked.repo, workspace)
         if worktree and not head:
@@ -57,7 +58,7 @@ async def start(
                 id=task_id,
                 title=task.title,
                 objective=task.description,
-                background=prompt.recap(previous.status, previous.reason, previous.result) if previous else None,
+                background=news,
                 instructions=checked.instructions,
             ),
             workspace=Workspace(
@@ -69,18 +70,32 @@ async def start(
                 worktree_path=workspace.path,
                 conflicts=await worktree.conflicts() if worktree else [],
             ),
-            commit_policy=commit_policy or task.commit_policy or "allowed",
+            commit_policy=opening.commit_policy or task.commit_policy or "allowed",
             verification_gates=[VerificationGate.model_validate(line) for line in task.verify or []],
+            message=opening.message,
+            attachments=[
+                AttachedFile(name=file["name"], mime_type=file["mimeType"], digest=digest(file["data"]))
+                for file in opening.attachments
+            ],
         )
         handle, handle_hash = new_run_handle()
         unprepared = None if workspace.prepared else setup["command"]
-        _make_directories(call.plane.home, task_id, envelope.attempt_id)
+        files = call.plane.home.run(envelope.attempt_id)
+        call.plane.home.work(task_id).create(files.directory)
+        for number, file in enumerate(opening.attachments):
+            await anyio.Path(files.attachment(number)).write_bytes(base64.b64decode(file["data"]))
         confinement = await briefing.confine(
             call, checked, Worktree.recorded(checked.repo, workspace), envelope.attempt_id
         )
-        launch = briefing.compose(call, checked, envelope, unprepared, workspace.copied, handle, confinement)
+        told = prompt.render(envelope, checked.runtime, known)
+        launch = briefing.compose(
+            call, checked, envelope, opening, told, unprepared, workspace.copied, handle, confinement
+        )
+        if opening.or_afresh:
+            subject = envelope.subject.model_copy(update={"background": history})
+            launch["freshPrompt"] = prompt.render(envelope.model_copy(update={"subject": subject}), checked.runtime)
         await _start_runner(call.plane.home, launch)
-        await call.write(lambda tx: _record(tx, call, checked, envelope, launch, handle_hash, parent_id))
+        await call.write(lambda tx: _record(tx, call, checked, envelope, launch, handle_hash, opening))
         call.plane.background.start_soon(supervise, call.plane, envelope.attempt_id)
     return {
         "taskId": task_id,
@@ -90,9 +105,17 @@ async def start(
     }
 
 
-def _circumstances(tx: Tx, task_id: str) -> tuple[AnyRow, AnyRow | None, Json, AnyRow | None]:
+def _circumstances(tx: Tx, task_id: str) -> tuple[AnyRow, AnyRow | None, Json]:
     task = startable(tx, task_id)
-    return task, workspace_of(tx, task_id), setup_of(tx, task.repo), attempts.latest(tx, task_id)
+    return task, workspace_of(tx, task_id), setup_of(tx, task.repo)
+
+
+def _told(tx: Tx, task_id: str, opening: Opening) -> tuple[TaskEnvelope | None, str | None, str | None]:
+    """What the agent knows, what has happened since, and all that has happened, in case it knows nothing after all."""
+    continued = opening.parent_id if opening.continues else None
+    known = background.understood(tx, continued) if continued else None
+    history = background.brief(tx, task_id, None) if opening.or_afresh else None
+    return known, background.brief(tx, task_id, continued), history
 
 
 async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_commit: str, files: list[str]) -> AnyRow:
@@ -116,12 +139,6 @@ async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_co
         return tx.one(insert(tables.workspaces).returning(tables.workspaces), **row)
 
     return await call.write(write)
-
-
-def _make_directories(home: Home, task_id: str, attempt_id: str) -> None:
-    work = home.work(task_id)
-    for directory in (home.run(attempt_id).directory, work.agent_home, work.temporary, work.bridge):
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 async def _start_runner(home: Home, launch: Launch) -> None:
@@ -149,11 +166,12 @@ def _record(
     envelope: TaskEnvelope,
     launch: Launch,
     handle_hash: str,
-    parent_id: str | None,
+    opening: Opening,
 ) -> None:
     task, sealed, profile = board.find(tx, envelope.subject.id), envelope.sealed(), checked.profile
     ids = {"taskId": task.id, "attemptId": envelope.attempt_id, "provider": profile.provider}
-    catalog = checked.tools.catalog(**ids, taskEnvelopeDigest=sealed["digest"], createdAt=envelope.created_at)
+    digests = {"taskEnvelopeDigest": sealed["digest"], "providerRuntimeManifestDigest": checked.runtime["digest"]}
+    catalog = checked.tools.catalog(**ids, **digests, createdAt=envelope.created_at)
     manifest = LaunchManifest(
         attempt_id=envelope.attempt_id,
         task_envelope_digest=sealed["digest"],
@@ -161,7 +179,7 @@ def _record(
         agent=profile.name,
         provider=profile.provider,
         command=launch["command"],
-        model=profile.model,
+        model=checked.model,
         sandbox=profile.sandbox,
         sandbox_backend=launch["sandbox"]["backend"] if launch["sandbox"] else None,
         setup=launch["setup"],
@@ -171,6 +189,7 @@ def _record(
         shared_logins=sorted(launch["logins"]),
         role=profile.role,
         tool_catalog_digest=catalog["digest"],
+        provider_runtime_manifest_digest=checked.runtime["digest"],
         credential_plan=checked.credential_plan,
         veritas_version=__version__,
     ).sealed()
@@ -179,16 +198,24 @@ def _record(
         insert(tables.attempts).values(status="running", stop_requested=False, last_sequence=0, spool_offset=0),
         id=envelope.attempt_id,
         task_id=task.id,
-        parent_id=parent_id,
+        parent_id=opening.parent_id,
+        conversation=opening.record(envelope.created_at),
+        request_key=opening.request_key,
         started=envelope.created_at,
         handle_hash=handle_hash,
         **who,
     )
-    tx.run(insert(tables.launches), attempt_id=envelope.attempt_id, envelope=sealed, manifest=manifest)
+    tx.run(
+        insert(tables.launches),
+        attempt_id=envelope.attempt_id,
+        envelope=sealed,
+        manifest=manifest,
+        runtime=checked.runtime,
+    )
     frozen = {"catalog": catalog, "definitions": checked.tools.definitions, "health": {}}
     tx.run(insert(tables.catalogs), attempt_id=envelope.attempt_id, **frozen)
-    digests = {"taskEnvelopeDigest": sealed["digest"], "launchManifestDigest": manifest["digest"]}
-    journal.record_in_run(tx, envelope.attempt_id, "run.started", {**who, **digests})
+    told = {**who, "intent": opening.intent, **digests, "launchManifestDigest": manifest["digest"]}
+    journal.record_in_run(tx, envelope.attempt_id, "run.started", told)
     for entry in catalog["entries"]:
         if "error" in entry:
             told = {"serverId": entry["serverId"], "error": entry["error"]}

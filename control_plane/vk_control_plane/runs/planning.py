@@ -1,24 +1,21 @@
 """Everything about a launch that can be refused, checked before anything is made."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import anyio
-
-from vk_control_plane import settings
 from vk_control_plane.board import dependencies
 from vk_control_plane.board import tasks as board
-from vk_control_plane.credentials import definitions
 from vk_control_plane.operations.context import Call
-from vk_control_plane.profiles import catalog
+from vk_control_plane.profiles import catalog, probing, runtime
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.tools.provision import Provision, provide
 from vk_control_plane.workspaces import bases
 from vk_control_plane.workspaces.git import Git
-from vk_providers import sandbox
-from vk_providers.agents import Installation
+from vk_providers.adapters import adapter_for
+from vk_providers.installations import Installation
 from vk_providers.redaction import is_secret_name
 from vk_schemas import Refusal
-from vk_schemas.values import Json, seal
+from vk_schemas.values import Json, now, seal
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,11 @@ class Plan:
     backend: str | None  # of its sandbox
     hidden: list[str]
     tools: Provision
+    runtime: Json  # its `provider-runtime-manifest/v1`
+
+    @property
+    def model(self) -> str | None:
+        return next(iter(self.runtime["models"]), None)
 
     @property
     def blockers(self) -> list[str]:
@@ -39,7 +41,19 @@ class Plan:
             for name in self.tools.brokered_variables
             if name in self.profile.env
         ]
-        return self.tools.blockers + leaks
+        return self.tools.blockers + leaks + list(self._beyond_it())
+
+    def _beyond_it(self) -> Iterator[str]:
+        name, asks, probe = self.profile.name, self.installation.agent.asks, self.runtime["probe"]
+        if probe["state"] == "failed" and adapter_for(self.profile.provider).elsewhere:
+            yield f"The agent {name} is not ready. {probe['diagnostics'][0]}"
+        if self.tools.entries and runtime.lacks(self.runtime, "tool.mcp"):
+            yield f"{name} cannot use tool servers. Take them off its profile, or use another agent."
+        if asks is not None and (unenforced := [kind for kind in self.tools.restricted if kind not in asks]):
+            yield (
+                f"A rule restricts `{unenforced[0]}` for {name}, which does not ask before it does that, so the rule "
+                "could not be enforced. Use another agent, or narrow the rule (`vk policy list`)."
+            )
 
     @property
     def credential_plan(self) -> Json:
@@ -76,30 +90,45 @@ def startable(tx: Tx, reference: str) -> AnyRow:
     return task
 
 
-async def survey(call: Call, agent: str | None, repo: str | None, base_branch: str | None, project: str | None) -> Plan:
-    """A plan, which may have blockers. It changes nothing but the record of what tool servers offer."""
+async def survey(
+    call: Call,
+    agent: str | None,
+    repo: str | None,
+    base_branch: str | None,
+    project: str | None,
+    *,
+    checks_only: bool = False,
+) -> Plan:
+    """A plan, which may have blockers. It changes nothing but the record of what agents and tool servers offer.
 
-    def read(tx: Tx) -> tuple[list[catalog.Profile], str, list[str]]:
-        hidden = [*settings.get(tx, "sandbox.hide"), *definitions.source_files(tx)]
-        return catalog.load(tx), settings.get(tx, "sandbox.backend"), hidden
-
-    (available, preference, hidden), client = await call.read(read), call.caller.env
-    profile, installation = await anyio.to_thread.run_sync(catalog.choose, available, agent, client)
+    With `checks_only` the agent will not be started: its profile only lends its environment and sandbox.
+    """
+    ready = await probing.find(call, agent, needs_login=not checks_only)
+    profile, found = ready.profile, ready.found
     if repo is None:
         raise Refusal("No repository to work in. Set `repo` to the path of a git checkout, or start from inside one.")
-    backend = None
-    if profile.sandbox != "none":
-        backend = await anyio.to_thread.run_sync(sandbox.choose, preference, client)
-    git = Git.of(repo, installation.env["PATH"])
+    git = Git.of(repo, found.env["PATH"])
     base = await bases.resolve(git, base_branch)
     instructions = await bases.instructions(git, base.commit)
     who = {"agent": profile.name, "project": project, "role": profile.role}
-    tools = await provide(call.plane, profile.tool_servers, client, **who)
-    return Plan(profile, installation, git, base, instructions, backend, hidden, tools)
+    tools = await provide(call.plane, [] if checks_only else profile.tool_servers, call.caller.env, **who)
+    manifest = runtime.manifest(profile, {"at": now(), "found": {}}) if checks_only else await ready.manifest()
+    return Plan(profile, found, git, base, instructions, ready.backend, ready.hidden, tools, manifest)
 
 
-async def plan(call: Call, agent: str | None, repo: str | None, base_branch: str | None, project: str | None) -> Plan:
-    checked = await survey(call, agent, repo, base_branch, project)
+def approved(checked: Plan, required: Sequence[str] = ()) -> Plan:
+    """Raises `Refusal` if it has blockers, or lacks a capability that is required."""
     if checked.blockers:
         raise Refusal("\n".join(checked.blockers))
+    if unmet := runtime.unmet(checked.runtime, required):
+        lines = [
+            f"{checked.profile.name} lacks a required capability:",
+            *unmet,
+            *checked.runtime["probe"]["diagnostics"],
+        ]
+        raise Refusal("\n".join([*lines, "Choose another agent. `vk profiles show NAME` lists what one can do."]))
     return checked
+
+
+async def plan(call: Call, agent: str | None, task: AnyRow, required: Sequence[str] = ()) -> Plan:
+    return approved(await survey(call, agent, task.repo, task.base_branch, task.project), required)

@@ -1,5 +1,6 @@
 """The envelope in words: what the agent is told. Pure."""
 
+from vk_control_plane.profiles import runtime as capabilities
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.values import Json
 
@@ -8,42 +9,48 @@ _COMMIT_RULES = {
     "required": "Veritas commits your work when you finish, and the run fails if you have changed nothing.",
     "forbidden": "Nothing from this run will be committed.",
 }
+_WITH_BRIDGE = (
+    "If you cannot go on without an answer, use the veritas-run tool ask_person, and if you cannot finish, "
+    "report_blocker."
+)
 
 
-def render(envelope: TaskEnvelope) -> str:
+def render(envelope: TaskEnvelope, runtime: Json, known: TaskEnvelope | None = None) -> str:
+    """`known` is what the conversation that goes on was last told, which is not said again."""
+    sections = _standing(envelope, runtime)
+    if known:  # the heading also keeps an agent from taking a message that starts with `/` for a command
+        told = _standing(known, runtime)
+        sections = ["# Follow-up", *(section for section in sections if section not in told)]
+    if envelope.workspace.conflicts:
+        listed = "\n".join(f"- {name}" for name in envelope.workspace.conflicts)
+        sections += [
+            "## Merge conflicts",
+            f"A merge is in progress. Edit these files to resolve their conflict markers:\n\n{listed}",
+        ]
+    if envelope.subject.background:
+        sections += ["## What has happened so far", envelope.subject.background]
+    if not capabilities.lacks(runtime, "run.callback"):
+        ids = f"--attempt-id {envelope.attempt_id} --manifest-digest {runtime['digest']}"
+        line = f"vk agents:complete {envelope.subject.id} --success {ids} --summary TEXT"
+        sections += ["## Reporting back", f"If you can run commands, end with `{line}`, or with --failure."]
+    if envelope.message:
+        sections += ["## What to do now"] * (len(sections) > 1) + [envelope.message]
+    return "\n\n".join(sections)
+
+
+def _standing(envelope: TaskEnvelope, runtime: Json) -> list[str]:
     subject, workspace = envelope.subject, envelope.workspace
     sections = [
-        f"# Task: {subject.title}",
-        subject.objective,
-        "## How this run works",
+        f"# Task: {subject.title}\n\n{subject.objective}".removesuffix("\n\n"),
+        "## How this run works\n\n"
         f"- Work only in {workspace.worktree_path}, a git worktree of its own, based on {workspace.base_branch}.\n"
         f"- Treat the git directory and `.git` as read-only: do not commit, stash, switch branches or push. "
         f"{_COMMIT_RULES[envelope.commit_policy]}\n"
         "- A person may be asked to approve what you do. If they reject something, do not try to get round it.\n"
-        "- Nobody is watching. If you cannot go on without an answer, use the veritas-run tool ask_person, and if "
-        "you cannot finish, report_blocker.\n"
+        f"- Nobody may be watching. {'' if capabilities.lacks(runtime, 'tool.mcp') else _WITH_BRIDGE}\n"
         "- Finish with a short summary of what you changed, or of what stopped you.",
     ]
-    if workspace.conflicts:
-        sections += [
-            "## Merge conflicts",
-            "A merge is in progress. Edit these files to resolve their conflict markers:",
-        ]
-        sections.append("\n".join(f"- {name}" for name in workspace.conflicts))
-    if envelope.verification_gates:
-        sections += ["## Verification", "When you finish, each of these is run in the worktree and must pass:"]
-        sections += [f"```sh\n{gate.command}\n```" for gate in envelope.verification_gates]
-    if subject.background:
-        sections += ["## The previous attempt", subject.background]
-    for name, text in subject.instructions.items():
-        sections += [f"## The repository's {name}", text]
-    return "\n\n".join(filter(None, sections))
-
-
-def recap(status: str, reason: str | None, result: Json) -> str:
-    """How an attempt ended, for the one that follows it in the same worktree."""
-    parts = [f"It ended as {status}. {reason or ''}".strip()]
-    if result["summary"]:
-        parts.append(f"Its summary:\n{result['summary']}")
-    parts += [f"Output of `{c['command']}`:\n{c['output']}" for c in result["verification"] if not c["passed"]]
-    return "\n\n".join(parts)
+    if gates := [f"```sh\n{gate.command}\n```" for gate in envelope.verification_gates]:
+        about = "When you finish, each of these is run in the worktree and must pass:"
+        sections.append("\n\n".join(["## Verification", about, *gates]))
+    return sections + [f"## The repository's {name}\n\n{text}" for name, text in subject.instructions.items()]

@@ -6,27 +6,20 @@ from typing import Annotated
 
 import anyio
 from pydantic import Field
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from vk_control_plane.approvals import broker, views
 from vk_control_plane.operations.arguments import Count, Name, OnTask, PageSize, Seconds
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
-from vk_control_plane.runs import attempts
+from vk_control_plane.runs import attempts, conversations
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.store.tables import approvals, events, launches
+from vk_control_plane.store.tables import launches
 from vk_schemas import Refusal, limits
 from vk_schemas.values import Json, digest, present
 
-_PENDING = select(approvals).where(approvals.c.attempt_id == bindparam("attempt"), broker.pending).order_by("number")
-_EVENTS = (
-    select(*events.c["sequence", "kind", "payload", "at", "actor", "redacted"])
-    .where(events.c.attempt_id == bindparam("attempt"), events.c.sequence > bindparam("after"))
-    .order_by(events.c.sequence)
-    .limit(bindparam("rows"))
-)
 _NO_RESULT: Json = {"summary": "", "changedFiles": [], "verification": []}
 
 
@@ -54,9 +47,10 @@ async def get_run(call: Call, args: GetRun) -> Reply:
             "attemptId": attempt.id,
             **{name: getattr(attempt, name) for name in ("agent", "status", "reason", "started", "ended")},
             **present(parentAttemptId=attempt.parent_id),
+            **present(conversation=attempt.conversation and conversations.view(attempt.conversation)),
             **(attempt.result or _NO_RESULT),
             "usage": attempt.usage or {},
-            "pendingApprovals": [views.brief(row) for row in tx.all(_PENDING, attempt=attempt_id)],
+            "pendingApprovals": [views.brief(row) for row in broker.waiting(tx, attempt_id)],
         }
 
     topic = journal.state_of(attempt_id)
@@ -77,7 +71,7 @@ async def get_run_events(call: Call, args: GetRunEvents) -> Reply:
 
     def read(tx: Tx) -> Json:
         attempt, page, room = attempts.get(tx, attempt_id), [], limits.PAGE_BYTES
-        with tx.each(_EVENTS, attempt=attempt_id, after=args.after_sequence, rows=args.limit) as rows:
+        with tx.each(journal.PAGE, attempt=attempt_id, after=args.after_sequence, rows=args.limit) as rows:
             for row in rows:
                 if (room := room - len(row.payload)) < 0:
                     break
@@ -149,6 +143,8 @@ async def get_run_artifact(call: Call, args: GetRunArtifact) -> Reply:
 
 @operation("runs", Role.RUN, "read")
 async def get_run_launch(call: Call, args: OnAttempt) -> Reply:
-    """Read the task envelope and launch manifest that a run was started with."""
+    """Read the task envelope, launch manifest and runtime manifest that a run was started with."""
     row = await call.read(lambda tx: tx.one(select(launches).where(launches.c.attempt_id == args.find(tx).id)))
-    return Reply({"taskEnvelope": row.envelope, "runLaunchManifest": row.manifest})
+    return Reply(
+        {"taskEnvelope": row.envelope, "runLaunchManifest": row.manifest, "providerRuntimeManifest": row.runtime}
+    )

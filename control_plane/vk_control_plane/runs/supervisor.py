@@ -20,17 +20,18 @@ from vk_control_plane.gateway import hosting
 from vk_control_plane.gateway.gateway import CONNECTED, Gateway
 from vk_control_plane.operations.context import Plane
 from vk_control_plane.policy.gate import Bounds
-from vk_control_plane.runs import attempts, spool
+from vk_control_plane.runs import attempts, orders, spool
 from vk_control_plane.runs.closing import Subject, close
 from vk_control_plane.store import journal
+from vk_control_plane.store.database import Tx
 from vk_providers import sockets
 from vk_providers.streams import Sender, line_batches
 from vk_schemas import Refusal
 from vk_schemas.limits import BRIDGE_SECONDS, MIB
 from vk_schemas.lines import encode
-from vk_schemas.runner import PROTOCOL, Permission, Question, Report, verify_action
+from vk_schemas.runner import PROTOCOL, Order, Permission, Question, Report, verify_action
 from vk_schemas.tools import Rule
-from vk_schemas.values import Json, fingerprint
+from vk_schemas.values import Json, fingerprint, present
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ class _Supervisor:
             self._sender = Sender(stream)
             with suppress(FileNotFoundError):  # protocol 1 has no key
                 await self._sender.send(await anyio.Path(files.key).read_bytes() + b"\n")
-            tasks.start_soon(self._relay_stop, tasks.cancel_scope)
+            tasks.start_soon(self._relay_orders, tasks.cancel_scope)
             if self._needs_tools:
                 tasks.start_soon(self._stop_unless_connected)
             if recovering:
@@ -158,15 +159,42 @@ class _Supervisor:
             return await self._answer(question["id"], {"error": _UNCONNECTED})
         try:
             ref, commit = await self._subject.worktree.snapshot(f"{self._id}/turn-{question['snapshot']}")
-            await self._answer(question["id"], {"ref": ref, "commit": commit})
+            await self._answer(question["id"], present(ref=ref, commit=commit, verified=await self._verified(commit)))
         except (Refusal, OSError) as error:
             await self._answer(question["id"], {"error": f"The work could not be snapshotted. {error}"})
+
+    async def _verified(self, snapshot: str) -> list[Json] | None:
+        """A turn that only talked need not wait for the same checks of the same files."""
+        envelope, repo = self._subject.envelope, self._subject.worktree.repo
+
+        def read(tx: Tx) -> Json | None:
+            if not (attempts.get(tx, self._id).conversation or {}).get("parentConversationId"):
+                return None
+            previous = attempts.newest_first(tx, envelope.subject.id)[1]
+            same = attempts.envelope_of(tx, previous.id).verification_gates == envelope.verification_gates
+            return previous.result if same and previous.status == "complete" else None
+
+        result = await self._plane.store.read(read) if envelope.verification_gates else None
+        if result and await repo.tree_of(result["snapshot"]) == await repo.tree_of(snapshot):
+            return list(result["verification"])
+        return None
 
     async def _answer(self, question_id: str, answer: object) -> None:
         await self._sender.send(encode({"id": question_id, "answer": answer}))
 
-    async def _relay_stop(self, following: anyio.CancelScope) -> None:
-        await self._plane.store.watch(journal.state_of(self._id), lambda tx: attempts.get(tx, self._id).stop_requested)
+    async def _relay_orders(self, following: anyio.CancelScope) -> None:
+        sent: set[str] = set()
+
+        def read(tx: Tx) -> tuple[bool, list[Order]]:
+            unsent = [order for order in orders.unsettled(tx, self._id) if order["id"] not in sent]
+            return attempts.get(tx, self._id).stop_requested, unsent
+
+        stop = False
+        while not stop:
+            stop, unsent = await self._plane.store.watch(journal.state_of(self._id), read, any)
+            for order in unsent:
+                sent.add(order["id"])
+                await self._sender.send(encode({"order": order}))
         self._gateway.stop()
         following.deadline = anyio.current_time() + _STOP_SECONDS  # after which it is killed
         await self._sender.send(encode({"stop": True}))

@@ -17,6 +17,12 @@ _TAKE_SEQUENCES = Prepared(
     .values(last_sequence=attempts.c.last_sequence + bindparam("count"))
     .returning(attempts.c.task_id, attempts.c.last_sequence)
 )
+PAGE = (
+    select(*events.c["sequence", "kind", "payload", "at", "actor", "redacted"])
+    .where(events.c.attempt_id == bindparam("attempt"), events.c.sequence > bindparam("after"))
+    .order_by(events.c.sequence)
+    .limit(bindparam("rows"))
+)
 
 DEFINITIONS = "definitions"  # the topic woken when a tool server or a credential is changed
 
@@ -24,6 +30,11 @@ DEFINITIONS = "definitions"  # the topic woken when a tool server or a credentia
 def output_of(attempt_id: str) -> str:
     """The topic woken by every event of a run."""
     return f"output:{attempt_id}"
+
+
+def runs_of(task_id: str) -> str:
+    """The topic woken by every event of any of a task's runs."""
+    return f"runs:{task_id}"
 
 
 def state_of(attempt_id: str) -> str:
@@ -59,7 +70,7 @@ def append_to_run(tx: Tx, attempt_id: str, records: Sequence[Json]) -> int:
         for sequence, item in enumerate(records, last - len(records) + 1)
     ]
     tx.send(_INSERT, *rows)
-    tx.topics.add(output_of(attempt_id))
+    tx.topics.update((output_of(attempt_id), runs_of(task_id)))
     return int(last)
 
 

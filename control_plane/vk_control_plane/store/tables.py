@@ -144,6 +144,9 @@ attempts = Table(
     Column("spool_offset", BigInteger, nullable=False),
     Column("usage", Document),
     Column("result", Document),
+    Column("conversation", Document),  # null in a run from before schema 0003
+    Column("request_key", Text),  # by which a client that lost the answer finds what it started
+    partial_index("one_run_per_request", "request_key", where="request_key IS NOT NULL", unique=True),
     CheckConstraint("(ended IS NULL) = (status IN ('queued', 'running', 'waiting'))", name="ended_iff_final"),
     Index("attempts_by_task", "task_id", "number"),
     partial_index("one_active_run_per_task", "task_id", where="ended IS NULL", unique=True),
@@ -156,6 +159,20 @@ launches = Table(
     Column("attempt_id", ForeignKey("attempts.id"), primary_key=True),
     Column("manifest", Document, nullable=False),
     Column("envelope", Document, nullable=False),
+    Column("runtime", Document),  # null in a run from before schema 0003
+)
+
+# What a run has been told to do, other than stop.
+orders = Table(
+    "orders",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("attempt_id", ForeignKey("attempts.id"), nullable=False),
+    Column("action", Text, nullable=False),
+    Column("delivered", Boolean),  # null until the runner has said
+    Column("text", Text, nullable=False),
+    Index("orders_by_attempt", "attempt_id", "number"),
 )
 
 approvals = Table(
@@ -207,6 +224,7 @@ def _documents(name: str) -> Table:
 settings = _documents("settings")
 rules = _documents("rules")
 credentials = _documents("credentials")
+probes = _documents("probes")
 
 tool_servers = Table(
     "tool_servers",

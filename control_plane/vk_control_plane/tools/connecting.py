@@ -19,15 +19,16 @@ from vk_control_plane.tools import listing, servers
 from vk_control_plane.upstreams import stdio
 from vk_control_plane.upstreams.session import Listener, ServerError, ServerGone, Session
 from vk_control_plane.workspaces.git import pinned_environment
-from vk_providers import agents, sandbox
+from vk_providers import sandbox
 from vk_providers.home import Home
+from vk_providers.installations import BASICS
 from vk_providers.redaction import Redactor, secrets_in
 from vk_schemas import Refusal
 from vk_schemas.text import clip, visible
 from vk_schemas.tools import PLACEHOLDER, Http, Stdio, ToolServer
 from vk_schemas.values import Json
 
-INHERITED = (*agents.BASICS, "HOME", "PATH", "TERM", "TMPDIR", "XDG_RUNTIME_DIR")
+INHERITED = (*BASICS, "HOME", "PATH", "TERM", "TMPDIR", "XDG_RUNTIME_DIR")
 
 _WELL_KNOWN = Redactor()
 

@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 from pydantic import Field
 
-from vk_control_plane.credentials import definitions, files
+from vk_control_plane.credentials import definitions
 from vk_control_plane.operations.arguments import Arguments, Name, PathText, parse
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role, enclosing_repository
@@ -23,6 +23,7 @@ from vk_control_plane.store.database import Tx
 from vk_control_plane.tools import inline, servers
 from vk_control_plane.tools.operations import discover_and_accept
 from vk_control_plane.workspaces.git import Git
+from vk_providers import files
 from vk_providers.redaction import is_secret_name
 from vk_schemas import Refusal
 from vk_schemas.text import clip, one_line

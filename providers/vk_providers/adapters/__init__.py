@@ -1,8 +1,22 @@
 """One adapter for each agent protocol."""
 
-from vk_providers.adapters.acp import Acp
-from vk_providers.adapters.base import Adapter
-from vk_providers.adapters.claude_code import ClaudeCode
-from vk_providers.adapters.codex import CodexAppServer
+from pkgutil import resolve_name
 
-ADAPTERS: dict[str, type[Adapter]] = {"claude-code": ClaudeCode, "codex-app-server": CodexAppServer, "acp-stdio": Acp}
+from vk_providers.adapters.base import Adapter
+
+# By name, so that a runner loads only its own.
+PROVIDERS = {
+    "claude-code": "claude_code:ClaudeCode",
+    "codex-app-server": "codex:CodexAppServer",
+    "codex-sdk": "codex:CodexAppServer",  # which is what the SDK wraps
+    "codex-cli": "codex_exec:CodexExec",
+    "acp-stdio": "acp:Acp",
+    "hermes-cli": "plain:HermesOneShot",
+    "openclaw": "openclaw:OpenClaw",
+    "custom": "plain:Custom",
+}
+
+
+def adapter_for(provider: str) -> type[Adapter]:
+    adapter: type[Adapter] = resolve_name(f"{__name__}.{PROVIDERS[provider]}")
+    return adapter

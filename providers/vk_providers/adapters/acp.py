@@ -1,89 +1,129 @@
 """Any agent that speaks the Agent Client Protocol, version 1, on stdio."""
 
-import re
-import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from vk_providers.adapters.base import AgentFailed, Host
+from vk_providers.adapters.acp_calls import Calls
+from vk_providers.adapters.base import AgentFailed, Evidence, Host, tokens
 from vk_providers.adapters.jsonrpc import JsonRpcAdapter
 from vk_providers.bridging import BRIDGE, SOCKET_VARIABLE
 from vk_providers.home import HANDLE_VARIABLE
 from vk_providers.http_bridge import HttpBridge
 from vk_schemas import __version__
-from vk_schemas.runner import Action, ActionKind, Decision, Launch
-from vk_schemas.values import Json, compact, present
+from vk_schemas.runner import Attachment, Decision, Program
+from vk_schemas.values import Json, present
 
-_KINDS: dict[str, ActionKind] = {
-    "execute": "shell",
-    "read": "read",
-    "search": "read",
-    "edit": "edit",
-    "delete": "edit",
-    "move": "edit",
-    "fetch": "network",
-}
-_PATH_ARGUMENTS = ("path", "file_path", "filePath", "filepath", "movePath", "destination")
 _CHUNKS = {"agent_message_chunk": "message.delta", "agent_thought_chunk": "reasoning.delta"}
 _ROUTINE = {"available_commands_update", "config_option_update", "current_mode_update", "session_info_update"}
 # Never `allow_always`: the agent would stop asking, and nothing that followed would meet the policy.
 _OPTIONS = {"approved": ("allow_once",), "rejected": ("reject_once", "reject_always"), "cancelled": ()}
-# How agents title a call to one of the bridge's tools.
-_BRIDGED = re.compile(r"(?:mcp__?)?veritas[-_]run(?:__|[-_/])([\w-]+)|([\w-]+) \(veritas-run MCP Server\)")
 
 
 class Acp(JsonRpcAdapter):
+    protocol = "acp/1"
+    offers = frozenset({"run.streaming", "run.approvals", "tool.calls", "tool.mcp"})
     relays_notes = False
     reports_failures = False
 
-    def __init__(self, launch: Launch, host: Host) -> None:
-        super().__init__(launch, host)
+    def __init__(self, program: Program, host: Host) -> None:
+        super().__init__(program, host)
         self._session_id = ""
-        self._calls: dict[str, Json] = {}
-        self._announced: set[str] = set()
+        self._replaying = self._rejected = False
+        self._calls = Calls(self)
         self._tokens: Counter[str] = Counter()
         self._cost: float | None = None
 
     def command(self) -> list[str]:
-        return self.launch["command"]
+        return self.program["command"]
 
-    async def open(self) -> None:
+    async def _greet(self) -> tuple[Json, str | None]:
+        """Returns its capabilities and its version."""
         us = {"name": "veritas", "version": __version__}
         agent = await self.request("initialize", {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": us})
         if agent.get("protocolVersion") != 1:
             raise AgentFailed(f"The agent speaks ACP version {agent.get('protocolVersion')}; Veritas speaks version 1.")
-        session = await self.request(
-            "session/new", {"cwd": str(self.host.worktree), "mcpServers": [self._bridge(agent)]}
-        )
-        self._session_id = session["sessionId"]
-        if model := self.launch["model"]:
-            option = next((o["id"] for o in session.get("configOptions") or [] if o.get("category") == "model"), None)
-            if option is None:
-                raise AgentFailed("This agent offers no choice of model over ACP. Remove --model from its profile.")
-            choice = {"sessionId": self._session_id, "configId": option, "value": model}
-            await self.request("session/set_config_option", choice)
-        self.host.emit("conversation.started", present(sessionId=self._session_id, model=model))
-
-    def _bridge(self, agent: Json) -> Json:
-        """HTTP if it says that it can: some that should also take stdio drop such a server without a word."""
-        (program, *args), env = self.launch["relay"]["command"], self.launch["relay"]["env"]
         match agent:
-            case {"agentCapabilities": {"mcpCapabilities": {"http": True}}}:
-                url = HttpBridge(Path(env[SOCKET_VARIABLE]), env[HANDLE_VARIABLE]).url
-                headers = [{"name": "Authorization", "value": f"Bearer {env[HANDLE_VARIABLE]}"}]
-                return {"type": "http", "name": BRIDGE, "url": url, "headers": headers}
-        variables = [{"name": name, "value": value} for name, value in env.items()]
-        return {"name": BRIDGE, "command": program, "args": args, "env": variables}
+            case {"agentInfo": {"version": str(version)}} | {"_meta": {"agentVersion": str(version)}}:
+                return agent.get("agentCapabilities") or {}, version
+        return agent.get("agentCapabilities") or {}, None
 
-    async def turn(self, prompt: str) -> None:
-        content = [{"type": "text", "text": prompt}]
+    async def probe(self) -> Evidence:
+        async with self.spawned(self.command()):
+            able, version = await self._greet()
+        resumes = _way_back(able, fork=False) is not None
+        found = {
+            "run.resume": resumes,
+            "run.fork": _way_back(able, fork=True) is not None,
+            "run.compact": resumes and "compact" in self.program["quirks"],
+            "prompt.image": _has(able, "promptCapabilities", "image"),
+        }
+        return Evidence(version, found)
+
+    async def open(self) -> None:
+        able, version = await self._greet()
+        self.takes_images = _has(able, "promptCapabilities", "image")
+        params = {"cwd": str(self.host.worktree), "mcpServers": [self._bridge(able)]}
+        if not (earlier := self.program["continues"]):
+            session = await self.request("session/new", params)
+        elif method := _way_back(able, fork=self.program["intent"] == "fork"):
+            self._replaying = True  # until the next prompt: the journal has all that already
+            session = {"sessionId": earlier["id"], **await self.request(method, {**params, "sessionId": earlier["id"]})}
+        else:
+            raise AgentFailed("This agent cannot take a conversation up again. Start it afresh.")
+        self._session_id = session["sessionId"]
+        match session:  # it answers for a session that it does not have with a new one
+            case {"_meta": {"hermes": {"sessionProvenance": {"acpSessionId": actual}}}} if actual != self._session_id:
+                raise AgentFailed("The agent no longer has that conversation.")
+        await self._choose_model(session)
+        for option in session.get("configOptions") or []:
+            if (value := self.program["quirks"].get("options", {}).get(option.get("id"))) is not None:
+                await self._set(option["id"], value)
+        self.opened(self._session_id, self.program["model"] or _model_of(session), version)
+
+    async def _choose_model(self, session: Json) -> None:
+        if (model := self.program["model"]) is None or self.program["quirks"]["model_is_set"]:
+            return
+        if not (option := _model_option(session)):
+            raise AgentFailed("This agent offers no choice of model over ACP. Remove --model from its profile.")
+        await self._set(option["id"], model)
+
+    async def _set(self, option: str, value: str) -> None:
+        await self.request(
+            "session/set_config_option", {"sessionId": self._session_id, "configId": option, "value": value}
+        )
+
+    def _bridge(self, able: Json) -> Json:
+        """HTTP if it says that it can: some that should also take stdio drop such a server without a word."""
+        (command, *args), env = self.program["relay"]["command"], self.program["relay"]["env"]
+        if _has(able, "mcpCapabilities", "http"):
+            url = HttpBridge(Path(env[SOCKET_VARIABLE]), env[HANDLE_VARIABLE]).url
+            headers = [{"name": "Authorization", "value": f"Bearer {env[HANDLE_VARIABLE]}"}]
+            return {"type": "http", "name": BRIDGE, "url": url, "headers": headers}
+        variables = [{"name": name, "value": value} for name, value in env.items()]
+        return {"name": BRIDGE, "command": command, "args": args, "env": variables}
+
+    async def turn(self, prompt: str, images: Sequence[Attachment] = ()) -> None:
+        shown = [{"type": "image", "mimeType": image["mimeType"], "data": image["data"]} for image in images]
+        self._replaying = self._rejected = False
+        self.turn_begun.set()
+        content: list[Json] = [{"type": "text", "text": prompt}, *shown]
+        if "@" in prompt and self.program["quirks"].get("mentions"):
+            task = {"type": "resource", "resource": {"uri": "veritas:task", "text": prompt}}
+            content[:1] = [{"type": "text", "text": "Do what the attached text says."}, task]
         result = await self.request("session/prompt", {"sessionId": self._session_id, "prompt": content})
-        if isinstance(usage := result.get("usage"), dict):
-            # ACP does not define this field. Copilot's covers the whole conversation, so turns are not added up.
-            self._tokens |= Counter({key: count for key, count in usage.items() if type(count) is int})
+        self._calls.end_turn()
+        if isinstance(usage := result.get("usage") or (result.get("_meta") or {}).get("usage"), dict):
+            # ACP does not define this field, and agents differ on whether it covers the turn or all so far.
+            counts = Counter({key: count for key, count in usage.items() if type(count) is int})
+            self._tokens = self._tokens + counts if self.program["quirks"].get("usage") == "turn" else counts
             self._report()
-        if result.get("stopReason") != "end_turn":
+        # Some agents call a turn that ends at a rejection cancelled.
+        if result.get("stopReason") not in ("end_turn", *["cancelled"] * self._rejected):
             raise AgentFailed(f"The agent stopped before it finished: {result.get('stopReason')}.")
+
+    async def compact(self) -> None:
+        await self.turn(self.program["quirks"]["compact"])
 
     async def interrupt(self) -> None:
         await self.notify("session/cancel", {"sessionId": self._session_id})
@@ -91,17 +131,23 @@ class Acp(JsonRpcAdapter):
     def notified(self, method: str, params: Json) -> None:
         update: Json = params["update"] if method == "session/update" else {}
         match update:
+            case {"sessionUpdate": _} if self._replaying:
+                pass
             case {"sessionUpdate": kind, "content": {"type": "text", "text": str(text)}} if kind in _CHUNKS:
-                self.host.stream(_CHUNKS[kind], text)
+                is_notice = text.startswith(self.program["quirks"].get("notices", ()))
+                self.host.stream(*(("stream.stdout", f"{text}\n") if is_notice else (_CHUNKS[kind], text)))
             case {"sessionUpdate": "tool_call" | "tool_call_update"}:
-                self._tool_call(update)
+                self._calls.update(update)
             case {"sessionUpdate": "plan", "entries": entries}:
-                self.host.emit("progress", {"plan": entries})
-            case {"sessionUpdate": "usage_update"}:
+                self.host.emit("progress", {"plan": list(entries)})
+            case {"sessionUpdate": "usage_update", "used": int(used), "size": int(size)}:
                 if (cost := update.get("cost")) and cost["currency"] == "USD":
                     self._cost = float(cost["amount"])
-                    self._report()
+                self.measure_context(used, size)
+                self._report()
             case {"sessionUpdate": kind} if kind in _ROUTINE:
+                pass
+            case _ if method.startswith(self.program["quirks"].get("routine", ())):
                 pass
             case _ if method == "$/cancel_request":
                 self.withdraw(params["requestId"])
@@ -112,63 +158,37 @@ class Acp(JsonRpcAdapter):
         if method != "session/request_permission":
             return None
         options = {option["kind"]: option["optionId"] for option in params["options"]}
-        call = self._merge(params["toolCall"])
-        self._announce(call)
-        decision: Decision = (
-            {"outcome": "approved"} if self._is_bridged(call) else await self.host.permit(self._action(call))
-        )
+        decision: Decision = {"outcome": "approved"}
+        if action := self._calls.asked_about(params["toolCall"]):
+            decision = await self.host.permit(action, params["toolCall"]["toolCallId"])
+        self._rejected = decision["outcome"] == "rejected"
         for kind in _OPTIONS[decision["outcome"]]:
             if kind in options:
                 meta = {"_meta": {"veritas/note": decision["note"]}} if "note" in decision else {}
                 return {"outcome": {"outcome": "selected", "optionId": options[kind]}, **meta}
         return {"outcome": {"outcome": "cancelled"}}
 
-    def _is_bridged(self, call: Json) -> bool:
-        """The bridge judges such a call, exactly, so the agent's own request about it needs no second look."""
-        named = call.get("kind", "other") == "other" and _BRIDGED.fullmatch(str(call.get("title")))
-        return bool(named and (named[1] or named[2]) in self.launch["relay"]["tools"])
-
     def _report(self) -> None:
-        tokens = self._tokens
-        self.report_usage(tokens["inputTokens"], tokens["outputTokens"], tokens["cachedReadTokens"], self._cost)
+        counted, counts = self._tokens, present(costUsd=self._cost)  # ACP's cost is the whole session's
+        if counted:
+            counts |= tokens(counted["inputTokens"], counted["outputTokens"], counted["cachedReadTokens"])
+        self.report_usage(counts, running_on=["costUsd"])
 
-    def _merge(self, update: Json) -> Json:
-        """A call is described a little at a time. An empty field in a later update does not erase what was said."""
-        call = self._calls.setdefault(update["toolCallId"], {})
-        call.update({key: value for key, value in update.items() if value})
-        return call
 
-    def _announce(self, call: Json) -> None:
-        if call["toolCallId"] not in self._announced:
-            self._announced.add(call["toolCallId"])
-            self.started(call["toolCallId"], self._action(call), bridged=self._is_bridged(call))
+def _has(able: Json, group: str, name: str) -> bool:
+    """ACP says yes with `true` in some places, and with an object, even an empty one, in others."""
+    return isinstance(found := able.get(group), dict) and found.get(name) not in (None, False)
 
-    def _tool_call(self, update: Json) -> None:
-        call = self._merge(update)
-        if (status := call.get("status", "pending")) != "pending":  # until then its input may be unfinished
-            self._announce(call)
-        if status in ("completed", "failed"):
-            texts = [part["content"].get("text", "") for part in call.get("content", []) if part["type"] == "content"]
-            output = "\n".join(texts) or call.get("rawOutput", "")
-            self.host.emit("tool.completed", {"toolCallId": call["toolCallId"], "status": status, "output": output})
-            del self._calls[call["toolCallId"]]
 
-    def _action(self, call: Json) -> Action:
-        kind, title = _KINDS.get(call.get("kind", ""), "tool"), str(call.get("title", "tool"))
-        # Without `rawInput`, the title and content are all that says what the call does.
-        arguments = call.get("rawInput") or present(title=title, content=call.get("content"))
-        arguments = arguments if isinstance(arguments, dict) else {"input": arguments}
-        named = [part.get("path") for part in (*call.get("locations", []), *call.get("content", []))]
-        paths = self.resolve([*named, *map(arguments.get, _PATH_ARGUMENTS)])
-        match kind, arguments:
-            case "shell", {"command": list(words)}:
-                summary = shlex.join(map(str, words))
-            case ("shell", {"command": str(summary)}) | ("network", {"url": str(summary)}):
-                pass
-            case "read" | "edit", _ if paths and "command" not in arguments:
-                summary = ", ".join(paths)
-            case _:
-                kind = "tool" if kind in ("read", "edit") else kind
-                summary = f"{title} {compact(arguments)}" if "rawInput" in call else title
-        tool = str(call.get("name") or call.get("kind", "tool"))
-        return Action(kind=kind, tool=tool, summary=summary, paths=[] if kind == "shell" else paths, input=arguments)
+def _way_back(able: Json, *, fork: bool) -> str | None:
+    if _has(able, "sessionCapabilities", name := "fork" if fork else "resume"):
+        return f"session/{name}"
+    return "session/load" if able.get("loadSession") and not fork else None
+
+
+def _model_option(session: Json) -> Json | None:
+    return next((option for option in session.get("configOptions") or [] if option.get("category") == "model"), None)
+
+
+def _model_of(session: Json) -> str | None:
+    return (_model_option(session) or {}).get("currentValue") or (session.get("models") or {}).get("currentModelId")

@@ -1,27 +1,23 @@
-"""What every adapter shares: an agent's process, and JSON lines to and from it."""
+"""What an adapter is: one conversation with one agent, told to its host as the same events whatever the protocol."""
 
-import codecs
-import json
 import os
-import signal
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 import anyio
-from anyio.abc import ByteReceiveStream, Process, TaskGroup
 
-from vk_providers import processes, sandbox
-from vk_providers.streams import GONE, Sender, line_batches
-from vk_schemas.limits import HANDSHAKE_SECONDS, MESSAGE_BYTES
-from vk_schemas.lines import Oversized, encode
-from vk_schemas.runner import Action, Decision, Launch
+from vk_providers import untrusted
+from vk_schemas.runner import Action, Attachment, Decision, Program
 from vk_schemas.values import Json, present
 
 # What reading a message of an unexpected shape raises.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
+_OPENINGS = {"fresh": "started", "follow-up": "followed-up", "fork": "forked"}
 
 
 class AgentFailed(Exception):
@@ -39,104 +35,84 @@ class Host(Protocol):
 
     def stream(self, kind: str, text: str) -> None: ...
 
-    async def permit(self, action: Action) -> Decision: ...
+    async def permit(self, action: Action, call_id: str | None = None) -> Decision: ...
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a probe found out about an installed agent."""
+
+    version: str | None
+    found: dict[str, bool] = field(default_factory=dict)  # by capability
 
 
 class Adapter(ABC):
+    protocol: ClassVar[str]
+    offers: ClassVar[frozenset[str]]  # the capabilities that it has with any agent; its probe finds the others
     relays_notes: ClassVar[bool] = True  # a rejection can carry the reviewer's note
     reports_failures: ClassVar[bool] = True  # a turn that ends well really did
+    elsewhere: ClassVar[bool] = False  # the agent is no child of ours, so nothing here can confine it
 
-    _tasks: TaskGroup
-    _sender: Sender | None = None
+    takes_images = False
 
-    def __init__(self, launch: Launch, host: Host) -> None:
-        self.launch = launch
+    def __init__(self, program: Program, host: Host) -> None:
+        self.program = program
         self.host = host
-        self.env = {**launch["env"], **launch["agentEnv"]}
-        self._requests: dict[object, anyio.CancelScope] = {}
-        self._replies: dict[object, Json] = {}
-        self._news = anyio.Event()
-        self._exit: str | None = None
+        self.env = {**program["env"], **program["agentEnv"]}
+        self.turn_begun = anyio.Event()  # from then on it can be steered
+        self.is_open = False
+        self._diffs: dict[str, object] = {}  # of the calls in progress
+        self._context: Json = {}
+        self._usage: Json = {"inputTokens": 0, "outputTokens": 0, "cachedInputTokens": 0, "totalTokens": 0}
 
     @abstractmethod
-    def command(self) -> list[str]: ...
+    async def probe(self) -> Evidence:
+        """Without a login, and without calling a model. Raises `AgentFailed`."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Start the conversation, or take up the one that the program continues."""
+        yield
 
     @abstractmethod
-    async def open(self) -> None:
-        """Start a conversation."""
-
-    @abstractmethod
-    async def turn(self, prompt: str) -> None:
+    async def turn(self, prompt: str, images: Sequence[Attachment] = ()) -> None:
         """Say something and wait until the agent has finished. Raises `AgentFailed`."""
 
     @abstractmethod
     async def interrupt(self) -> None:
         """Ask the agent to end its turn."""
 
-    @abstractmethod
-    def receive(self, message: Json) -> None:
-        """Called for each message in order, so it must not wait: see `handle`."""
+    async def steer(self, text: str) -> bool:
+        """Add to the turn in progress. False if there is none."""
+        return False
 
-    @abstractmethod
-    def dropped(self, ends: Oversized) -> None:
-        """Make sure that neither side waits for ever because of a message that was too long to read."""
+    def complete(self, summary: str, *, succeeded: bool) -> bool:
+        """The agent says, by way of the daemon, that its turn is over."""
+        return False
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        argv = sandbox.wrap(self.launch["sandbox"], self.command())
-        async with (
-            processes.spawn(argv, cwd=self.host.worktree, env=self.env) as process,
-            anyio.create_task_group() as self._tasks,
-        ):
-            assert process.stdin
-            self._sender = Sender(process.stdin)
-            self.host.emit("agent.started", {"pid": process.pid})
-            self._tasks.start_soon(self._listen, process)
-            with anyio.move_on_after(HANDSHAKE_SECONDS) as handshake:
-                await self.open()
-            if handshake.cancelled_caught:
-                raise AgentFailed(f"The agent did not answer within {HANDSHAKE_SECONDS} seconds. Check its command.")
-            yield
-            self.withdraw(*self._requests)
-            self._tasks.cancel_scope.deadline = anyio.current_time() + processes.GRACE_SECONDS
-            with suppress(*GONE):
-                await process.stdin.aclose()  # lets it save the conversation and exit
+    async def compact(self) -> None:
+        raise AgentFailed("This agent cannot compact a conversation.")
 
-    async def send(self, message: Json) -> None:
-        if self._sender:
-            await self._sender.send(encode(message))
+    async def archive(self) -> None:
+        """Put away the conversation that the program continues. It is called in place of `running`."""
+        raise AgentFailed("This agent cannot archive a conversation.")
 
-    async def reply(self, key: object) -> Json:
-        """Wait for the message that `receive` delivers under this key."""
-        while key not in self._replies:
-            if self._exit:
-                raise AgentExited(f"The agent {self._exit} before it finished.")
-            await self._news.wait()
-        return self._replies.pop(key)
+    def furnish_home(self) -> None:
+        """An earlier run could have left settings there that stop it asking."""
+        home = Path(self.env["HOME"])
+        try:
+            for name, text in self.program["homeFiles"].items():
+                untrusted.clear(home, name)
+                if text is not None:
+                    untrusted.write(home, name, text.encode())
+        except OSError as error:
+            raise AgentFailed(f"The agent's settings in {home} could not be put back: {error}.") from None
 
-    def deliver(self, key: object, message: Json) -> None:
-        self._replies[key] = message
-        self._wake()
-
-    def _wake(self) -> None:
-        self._news.set()
-        self._news = anyio.Event()
-
-    def handle(self, request_id: object, respond: Callable[[], Awaitable[None]]) -> None:
-        """Answer one of the agent's requests while its other messages keep coming."""
-        scope = self._requests[request_id] = anyio.CancelScope()
-
-        async def until_withdrawn() -> None:
-            with scope:
-                await respond()
-            self._requests.pop(request_id, None)
-
-        self._tasks.start_soon(until_withdrawn)
-
-    def withdraw(self, *request_ids: object) -> None:
-        for request_id in request_ids:
-            if scope := self._requests.get(request_id):
-                scope.cancel()
+    def opened(self, conversation_id: str, model: str | None = None, version: str | None = None) -> None:
+        if not self.is_open:
+            self.is_open = True
+            told = present(sessionId=conversation_id, model=model, providerVersion=version)
+            self.host.emit(f"conversation.{_OPENINGS.get(self.program['intent'], 'resumed')}", told)
 
     def resolve(self, paths: Iterable[object]) -> list[str]:
         """Where paths really lead. The agent may expand `~`, so that is taken to leave the worktree."""
@@ -147,48 +123,46 @@ class Adapter(ABC):
         ]
         return list(dict.fromkeys(map(os.path.realpath, readings)))
 
-    def started(self, call_id: str, action: Action, *, bridged: bool) -> None:
-        """A call through the bridge is marked, since the daemon records it too."""
-        self.host.emit("tool.started", present(toolCallId=call_id, **action, bridged=bridged or None))
+    def diff(self, path: str, old: str | None, new: str) -> Json:
+        return {"path": str(self.host.worktree / path), "oldText": old, "newText": new}
 
-    def report_usage(self, tokens_in: int, tokens_out: int, cached: int = 0, cost: float | None = None) -> None:
-        """The run's totals so far. `tokens_in` includes `cached`."""
-        usage = present(inputTokens=tokens_in, outputTokens=tokens_out, cachedInputTokens=cached, costUsd=cost)
-        self.host.emit("usage.updated", {**usage, "totalTokens": tokens_in + tokens_out})
+    def started(self, call_id: str, action: Action, *, bridged: bool = False, **shown: object) -> None:
+        """A call through the bridge is marked, since the daemon records it too.
 
-    async def _listen(self, process: Process) -> None:
-        assert process.stdout
-        assert process.stderr
-        async with anyio.create_task_group() as readers:
-            readers.start_soon(self._read_messages, process.stdout)
-            readers.start_soon(self._read_stderr, process.stderr)
-            code = await process.wait()
-            processes.signal_group(process, signal.SIGKILL)  # what it left running would hold the pipes open
-            readers.cancel_scope.deadline = anyio.current_time() + processes.GRACE_SECONDS
-        self._exit = sandbox.describe_exit(self.launch["sandbox"], code)
-        self._wake()
+        `shown` is for editors, in ACP's terms: `toolKind`, `title`, `locations` and `diffs`.
+        """
+        self._diffs[call_id] = shown.get("diffs")
+        self.host.emit("tool.started", present(toolCallId=call_id, **action, bridged=bridged or None, **shown))
 
-    async def _read_messages(self, stdout: ByteReceiveStream) -> None:
-        async for lines in line_batches(stdout, unfinished=True):
-            for line in lines:
-                if isinstance(line, Oversized):
-                    self.host.emit("run.error", {"error": f"A message over {MESSAGE_BYTES} bytes was dropped."})
-                    self.dropped(line)
-                    continue
-                try:
-                    message = json.loads(line, parse_constant=str)
-                except (ValueError, RecursionError):
-                    self.host.stream("stream.stdout", line.decode(errors="replace") + "\n")
-                    continue
-                try:
-                    self.receive(message)
-                except MALFORMED:
-                    self.host.emit("provider.unknown", {"line": line.decode(errors="replace")})
+    def finished(self, call_id: str, output: object, *, failed: bool, **shown: object) -> None:
+        status, earlier = "failed" if failed else "completed", self._diffs.pop(call_id, None)
+        shown["diffs"] = shown.get("diffs") or earlier  # an editor replaces all that it shows of a call
+        self.host.emit("tool.completed", present(toolCallId=call_id, status=status, output=output, **shown))
 
-    async def _read_stderr(self, stderr: ByteReceiveStream) -> None:
-        decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
-        async for chunk in stderr:
-            self.host.stream("stream.stderr", decode(chunk))
+    def plan(self, steps: Iterable[tuple[str, str]]) -> None:
+        """Each step's text and status."""
+        self.host.emit("progress", {"plan": [{"content": text, "status": status} for text, status in steps]})
+
+    def measure_context(self, used: int | None = None, limit: int | None = None) -> None:
+        """It goes out with the next `report_usage`."""
+        self._context |= present(usedTokens=used, limitTokens=limit)
+
+    def report_usage(self, counts: Json, *, running_on: Iterable[str] = ()) -> None:
+        """The run's counts so far, where `inputTokens` includes `cachedInputTokens`.
+
+        Those named in `running_on` are the whole conversation's, so what earlier runs reported is taken off.
+        """
+        totals = {name: counts[name] for name in running_on if name in counts}
+        earlier = self.program["continues"]["totals"] if self.program["continues"] else {}
+        if all(count >= earlier.get(name, 0) for name, count in totals.items()):  # or else it has started again
+            counts = counts | {name: round(count - earlier.get(name, 0), 10) for name, count in totals.items()}
+        self._usage |= counts
+        self._usage["totalTokens"] = self._usage["inputTokens"] + self._usage["outputTokens"]
+        self.host.emit("usage.updated", present(**self._usage, context=self._context or None, totals=totals or None))
+
+
+def tokens(read: int, written: int, cached: int = 0, cost: float | None = None) -> Json:
+    return present(inputTokens=read, outputTokens=written, cachedInputTokens=cached, costUsd=cost)
 
 
 def rejection_message(decision: Decision) -> str:
@@ -197,3 +171,7 @@ def rejection_message(decision: Decision) -> str:
     if "rule" in decision:
         return f"Refused by policy. {decision['rule']}"
     return "The reviewer rejected this request." + (f" Their note: {decision['note']}" if "note" in decision else "")
+
+
+def first_of(error: BaseException) -> BaseException:
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,19 +1,24 @@
 """Claude Code, over its stream-json protocol, with its permission prompts sent to us."""
 
 import re
+import uuid
 from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 
-from vk_providers.adapters.base import Adapter, AgentFailed, Host, rejection_message
+from vk_providers.adapters.base import AgentFailed, Evidence, Host, rejection_message, tokens
+from vk_providers.adapters.child import version_in
+from vk_providers.adapters.jsonlines import JsonLinesAdapter
 from vk_providers.bridging import BRIDGE
 from vk_providers.home import HANDLE_VARIABLE
 from vk_schemas.lines import Oversized
-from vk_schemas.runner import Action, ActionKind, Decision, Launch
+from vk_schemas.runner import Action, ActionKind, Attachment, Decision, Program
 from vk_schemas.values import Json, compact
 
 # Not `--bare`, which would also switch off subscription logins.
 _FLAGS = [
-    *("--print", "--verbose", "--include-partial-messages"),
+    *("--print", "--verbose", "--include-partial-messages", "--replay-user-messages"),
     *("--input-format", "stream-json", "--output-format", "stream-json"),
     *("--setting-sources=", "--strict-mcp-config"),
     *("--permission-mode", "default", "--permission-prompt-tool", "stdio"),
@@ -31,39 +36,81 @@ _TOOLS: dict[str, tuple[ActionKind, str]] = {
     "WebFetch": ("network", "url"),
     "WebSearch": ("network", "query"),
 }
+_SHOWN_AS = {"Grep": "search", "Glob": "search", "Task": "think", "TodoWrite": "think"}
 _DELTAS = {"text_delta": ("message.delta", "text"), "thinking_delta": ("reasoning.delta", "thinking")}
 _ROUTINE = {"command_lifecycle", "control_response", "keep_alive", "rate_limit_event", "system", "tool_progress"}
+# On a subscription it still quotes a price, which nobody pays.
+_BILLED = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX"}
+_SHOWN_BY = {
+    "run.resume": "--resume",
+    "run.compact": "--resume",
+    "run.fork": "--fork-session",
+    "run.steer": "--replay-user-messages",
+    "tool.mcp": "--mcp-config",
+}
 
 
-class ClaudeCode(Adapter):
-    def __init__(self, launch: Launch, host: Host) -> None:
-        super().__init__(launch, host)
+class ClaudeCode(JsonLinesAdapter):
+    protocol = "claude-code-stream-json"
+    offers = frozenset({"run.streaming", "run.approvals", "tool.calls", "usage.tokens", "prompt.image"})
+    takes_images = True
+
+    def __init__(self, program: Program, host: Host) -> None:
+        super().__init__(program, host)
         self._streamed_id: str | None = None
+        self._model = ""
         self._message_usage: Json = {}
-        self._usage: Counter[str] = Counter()
+        self._counted: Counter[str] = Counter()
+        self._in_turn = self._compacted = False
+        self._unread: list[str] = []  # what has been sent to steer it, and not yet echoed
 
-    def command(self) -> list[str]:
-        model = self.launch["model"]
-        (program, *args), env = self.launch["relay"]["command"], self.launch["relay"]["env"]
+    async def probe(self) -> Evidence:
+        usage = await self.output_of("--help")
+        found = {capability: flag in usage for capability, flag in _SHOWN_BY.items()}
+        return Evidence(version_in(await self.output_of("--version")), found)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        program = self.program
+        (command, *args), env = program["relay"]["command"], program["relay"]["env"]
         # It passes its own environment on, which keeps the handle out of these arguments.
-        relay = {"command": program, "args": args, "env": {k: v for k, v in env.items() if k != HANDLE_VARIABLE}}
+        relay = {"command": command, "args": args, "env": {k: v for k, v in env.items() if k != HANDLE_VARIABLE}}
         flags = [f"--mcp-config={compact({'mcpServers': {BRIDGE: relay}})}", f"--allowedTools=mcp__{BRIDGE}"]
-        if watched := [tool for tool, (kind, _) in _TOOLS.items() if kind in self.launch["restricted"]]:
+        if watched := [tool for tool, (kind, _) in _TOOLS.items() if kind in program["restricted"]]:
             flags.append(f"--settings={compact({'permissions': {'ask': watched}})}")
-        return [*self.launch["command"], *_FLAGS, *flags, *([f"--model={model}"] if model else [])]
+        if program["model"]:
+            flags.append(f"--model={program['model']}")
+        if program["continues"]:
+            flags += [f"--resume={program['continues']['id']}", *["--fork-session"] * (program["intent"] == "fork")]
+        async with self.spawned([*program["command"], *_FLAGS, *flags]):
+            yield
 
-    async def open(self) -> None:
-        """It needs no handshake."""
-
-    async def turn(self, prompt: str) -> None:
-        await self.send({"type": "user", "message": {"role": "user", "content": prompt}})
+    async def turn(self, prompt: str, images: Sequence[Attachment] = ()) -> None:
+        sources = [{"type": "base64", "media_type": image["mimeType"], "data": image["data"]} for image in images]
+        blocks = [*({"type": "image", "source": source} for source in sources), {"type": "text", "text": prompt}]
+        self._in_turn = True
+        await self.send({"type": "user", "message": {"role": "user", "content": blocks if images else prompt}})
+        self.turn_begun.set()
         result = await self.reply("result")
-        if result.get("is_error") or result.get("subtype") != "success":  # an API error has the subtype `success`
+        if _failed(result):
             cause = result.get("result") or "; ".join(map(str, result.get("errors", []))) or result.get("subtype")
             status = f" (HTTP {result['api_error_status']})" if result.get("api_error_status") else ""
             raise AgentFailed(f"Claude Code failed{status}: {cause}")
 
+    async def steer(self, text: str) -> bool:
+        if in_turn := self._in_turn:
+            self._unread.append(mark := str(uuid.uuid4()))
+            await self.send({"type": "user", "uuid": mark, "message": {"role": "user", "content": text}})
+        return in_turn
+
+    async def compact(self) -> None:
+        self._compacted = False
+        await self.turn("/compact")
+        if not self._compacted:
+            raise AgentFailed("Claude Code did not compact the conversation. It may be too short.")
+
     async def interrupt(self) -> None:
+        self._unread.clear()
         await self.send({"type": "control_request", "request_id": "interrupt", "request": {"subtype": "interrupt"}})
 
     def receive(self, message: Json) -> None:
@@ -71,21 +118,29 @@ class ClaudeCode(Adapter):
             case {"type": "stream_event", "event": event}:
                 if not message.get("parent_tool_use_id"):
                     self._streamed(event)
+            case {"type": "user", "uuid": mark} if mark in self._unread:
+                del self._unread[: self._unread.index(mark) + 1]
             case {"type": "assistant" | "user", "message": {"content": list(blocks)} as whole}:
                 unspoken = message["type"] == "assistant" and whole.get("id", "") != self._streamed_id
                 for block in blocks:
-                    self._block(block, speak=unspoken and not message.get("parent_tool_use_id"))
+                    self._block(block, message, speak=unspoken and not message.get("parent_tool_use_id"))
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 self.handle(request_id, partial(self._control, request_id, request))
             case {"type": "control_cancel_request", "request_id": request_id}:
                 self.withdraw(request_id)
             case {"type": "system", "subtype": "init"}:
-                self.host.emit("conversation.started", {"sessionId": message["session_id"], "model": message["model"]})
+                self._model = message["model"]
+                self.opened(message["session_id"], self._model, message.get("claude_code_version"))
+            case {"type": "system", "subtype": "compact_boundary"}:
+                self._compacted = True
+                self.measure_context(message.get("compact_metadata", {}).get("post_tokens"))
             case {"type": "system", "subtype": "api_retry"}:
                 cause = message.get("error_status") or message.get("error")
                 self.host.emit("progress", {"text": f"The model did not answer ({cause}); trying again."})
             case {"type": "result"}:
-                self.deliver("result", message)
+                if _failed(message) or not self._unread:  # what came too late to join this turn begins another
+                    self._in_turn = False
+                    self.deliver("result", message)
                 self._final_usage(message)
             case {"type": str(kind)} if kind in _ROUTINE or kind == "user":
                 pass
@@ -108,45 +163,52 @@ class ClaudeCode(Adapter):
             case {"type": "message_start", "message": {"id": message_id, "usage": usage}}:
                 self._streamed_id, self._message_usage = message_id, usage
             case {"type": "message_delta", "usage": usage}:  # so that a run which is cut short still has a count
-                counts = {
-                    key: count for key, count in (*self._message_usage.items(), *usage.items()) if type(count) is int
-                }
-                self._usage.update(counts)
-                cached = self._usage["cache_read_input_tokens"]
-                tokens_in = self._usage["input_tokens"] + self._usage["cache_creation_input_tokens"] + cached
-                self.report_usage(tokens_in, self._usage["output_tokens"], cached)
+                counts = Counter({k: n for k, n in (*self._message_usage.items(), *usage.items()) if type(n) is int})
+                self._counted.update(counts)
+                self.measure_context(_read(counts) + counts["output_tokens"])
+                counted = self._counted
+                self.report_usage(tokens(_read(counted), counted["output_tokens"], counted["cache_read_input_tokens"]))
 
     def _final_usage(self, result: Json) -> None:
+        models = result.get("modelUsage") or {}
+
         def total(*keys: str) -> int:
-            return sum(model.get(key, 0) for model in result["modelUsage"].values() for key in keys)
+            return sum(model.get(key, 0) for model in models.values() for key in keys)
 
-        if result.get("modelUsage"):
-            # On a subscription it still quotes a price, which nobody pays.
-            billed = self.env.keys() & {
-                "ANTHROPIC_API_KEY",
-                "ANTHROPIC_AUTH_TOKEN",
-                "CLAUDE_CODE_USE_BEDROCK",
-                "CLAUDE_CODE_USE_VERTEX",
-            }
-            self.report_usage(
-                total("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens"),
-                total("outputTokens"),
-                total("cacheReadInputTokens"),
-                result.get("total_cost_usd") if billed else None,
-            )
+        if models:
+            self.measure_context(limit=models.get(self._model, next(iter(models.values()))).get("contextWindow"))
+            read = total("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens")
+            cost = result.get("total_cost_usd") if self.env.keys() & _BILLED else None
+            counts = tokens(read, total("outputTokens"), total("cacheReadInputTokens"), cost)
+            self.report_usage(counts, running_on=counts)
 
-    def _block(self, block: Json, *, speak: bool) -> None:
+    def _block(self, block: Json, message: Json, *, speak: bool) -> None:
         match block:
             case {"type": "text", "text": str(text)} if speak:
                 self.host.stream("message.delta", text)
             case {"type": "tool_use", "id": call_id, "name": name, "input": arguments}:
-                self.started(call_id, self._action(name, arguments), bridged=name.startswith(f"mcp__{BRIDGE}__"))
+                action, bridged = self._action(name, arguments), name.startswith(f"mcp__{BRIDGE}__")
+                kind = _SHOWN_AS.get(name)
+                self.started(call_id, action, bridged=bridged, toolKind=kind, diffs=self._changes(name, arguments))
+                if name == "TodoWrite" and not message.get("parent_tool_use_id"):
+                    self.plan((todo["content"], todo["status"]) for todo in arguments["todos"])
             case {"type": "tool_result", "tool_use_id": call_id}:
                 output = block.get("content", "")
                 if isinstance(output, list):
                     output = "\n".join(part.get("text", f"[{part['type']}]") for part in output)
-                status = "failed" if block.get("is_error") else "completed"
-                self.host.emit("tool.completed", {"toolCallId": call_id, "status": status, "output": output})
+                diffs = None
+                match message.get("tool_use_result"):  # only now is it known what a Write replaced
+                    case {"filePath": str(path), "originalFile": str(old), "content": str(new)}:
+                        diffs = [self.diff(path, old, new)]
+                self.finished(call_id, output, failed=bool(block.get("is_error")), diffs=diffs)
+
+    def _changes(self, tool: str, arguments: Json) -> list[Json] | None:
+        match tool, arguments:
+            case "Edit", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
+                return [self.diff(path, old or None, new)]
+            case "Write", {"file_path": str(path), "content": str(new)}:
+                return [self.diff(path, None, new)]
+        return None
 
     def _action(self, tool: str, arguments: Json) -> Action:
         kind, key = _TOOLS.get(tool, ("tool", ""))
@@ -158,7 +220,8 @@ class ClaudeCode(Adapter):
     async def _control(self, request_id: str, request: Json) -> None:
         match request:
             case {"subtype": "can_use_tool", "tool_name": str(tool), "input": dict(arguments)}:
-                await self._answer(request_id, await self.host.permit(self._action(tool, arguments)), arguments)
+                decision = await self.host.permit(self._action(tool, arguments), request.get("tool_use_id"))
+                await self._answer(request_id, decision, arguments)
             case _:
                 response = {"subtype": "error", "request_id": request_id, "error": "Unsupported request"}
                 await self.send({"type": "control_response", "response": response})
@@ -170,3 +233,11 @@ class ClaudeCode(Adapter):
             answer["interrupt"] = decision["outcome"] == "cancelled"
         response = {"subtype": "success", "request_id": request_id, "response": answer}
         await self.send({"type": "control_response", "response": response})
+
+
+def _failed(result: Json) -> bool:
+    return bool(result.get("is_error") or result.get("subtype") != "success")  # an API error has the subtype `success`
+
+
+def _read(counts: Counter[str]) -> int:
+    return counts["input_tokens"] + counts["cache_creation_input_tokens"] + counts["cache_read_input_tokens"]

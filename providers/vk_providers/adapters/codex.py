@@ -1,23 +1,25 @@
 """Codex, through `codex app-server`. It runs commands in its own sandbox, and asks before leaving that."""
 
-import json
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
-from vk_providers.adapters.base import AgentFailed, Host, rejection_message
+from vk_providers.adapters import codex_settings
+from vk_providers.adapters.base import AgentFailed, Evidence, Host, rejection_message, tokens
+from vk_providers.adapters.child import version_in
 from vk_providers.adapters.jsonrpc import JsonRpcAdapter
 from vk_providers.bridging import BRIDGE
 from vk_schemas import __version__
-from vk_schemas.runner import Action, Launch
+from vk_schemas.runner import Action, Attachment, Program
 from vk_schemas.values import Json, compact, present
 
-_SWITCHED_OFF = (
-    *("analytics.enabled", "feedback.enabled", "check_for_update_on_startup"),
-    *("features.apps", "features.hooks", "features.plugins"),
-    "features.shell_snapshot",  # the snapshot would hand the model's key to every command
-)
-# The bridge does the asking, and a call may wait there all weekend.
-_BRIDGE_SETTINGS = {"required": True, "default_tools_approval_mode": "approve", "tool_timeout_sec": 7 * 24 * 3600}
+_METHODS = {
+    "run.resume": "thread/resume",
+    "run.fork": "thread/fork",
+    "run.fork-at-turn": "thread/fork",
+    "run.steer": "turn/steer",
+    "run.compact": "thread/compact/start",
+    "run.archive": "thread/archive",
+}
 _DELTAS = {
     "item/agentMessage/delta": "message.delta",
     "item/reasoning/summaryTextDelta": "reasoning.delta",
@@ -34,56 +36,76 @@ _DECLINED: dict[str, Json] = {
 
 
 class CodexAppServer(JsonRpcAdapter):
-    def __init__(self, launch: Launch, host: Host) -> None:
-        super().__init__(launch, host)
+    protocol = "codex-app-server/v2"
+    offers = frozenset({"run.streaming", "run.approvals", "tool.calls", "tool.mcp", "usage.tokens", "prompt.image"})
+    takes_images = True
+
+    def __init__(self, program: Program, host: Host) -> None:
+        super().__init__(program, host)
         self._thread_id = self._turn_id = self._streamed_id = ""
         self._items: dict[str, Json] = {}
 
     def command(self) -> list[str]:
-        command = self.launch["command"]
-        # Left to itself it would trust the repository, and start the servers in its .codex/config.toml.
-        untrusted = (
-            f"projects={{{json.dumps(str(self.host.worktree), ensure_ascii=False)}={{trust_level='untrusted'}}}}"
-        )
-        overrides = [*(f"{key}=false" for key in _SWITCHED_OFF), "otel.metrics_exporter=none", untrusted]
+        command = self.program["command"]
         subcommand = [] if "app-server" in command else ["app-server"]
-        return [*command, *subcommand, *(word for override in overrides for word in ("-c", override))]
+        return [*command, *subcommand, *codex_settings.overrides(self.host.worktree)]
 
-    def _config(self) -> Json:
-        program, *args = self.launch["relay"]["command"]
-        relay = {"command": program, "args": args, "env": self.launch["relay"]["env"], **_BRIDGE_SETTINGS}
-        config = {**self.launch["settings"], "shell_environment_policy.exclude": list(self.launch["agentEnv"])}
-        config[f"mcp_servers.{BRIDGE}"] = relay
-        if "model_provider" in config or any(word.startswith("model_provider=") for word in self.launch["command"]):
-            return config
-        url = self.env.get("OPENAI_BASE_URL") or config.get("openai_base_url")
-        key = next((name for name in ("CODEX_API_KEY", "OPENAI_API_KEY") if name in self.env), None)
-        if not key or Path(self.env["HOME"], ".codex/auth.json").exists():
-            return {**config, **present(openai_base_url=url)}
-        # app-server reads a key from the environment only for a provider that names the variable.
-        provider = {"name": "OpenAI", "base_url": url or "https://api.openai.com/v1", "env_key": key}
-        return {**config, "model_provider": "veritas", "model_providers": {"veritas": provider}}
+    async def _greet(self) -> str | None:
+        """Returns its version."""
+        server = await self.request("initialize", {"clientInfo": {"name": "veritas", "version": __version__}})
+        await self.notify("initialized", {})
+        return version_in(str(server.get("userAgent")))
+
+    async def probe(self) -> Evidence:
+        async with self.spawned(self.command()):
+            version, found = await self._greet(), {}
+            for capability, method in _METHODS.items():
+                try:
+                    await self.request(method, {})
+                except AgentFailed as refusal:  # of the empty parameters, if it knows the method
+                    found[capability] = "missing field" in str(refusal)
+        return Evidence(version, found)
 
     async def open(self) -> None:
-        await self.request("initialize", {"clientInfo": {"name": "veritas", "version": __version__}})
-        await self.notify("initialized", {})
-        asks = "untrusted" if self.launch["restricted"] else "on-request"
-        options = {"cwd": str(self.host.worktree), "sandbox": "workspace-write", "approvalPolicy": asks}
-        if (outer := self.launch["sandbox"]) and not outer["nests"]:
-            # Its own sandbox cannot start inside this one, so it asks about each command and edit instead.
+        version, program = await self._greet(), self.program
+        asks = "untrusted" if program["restricted"] else "on-request"
+        options: Json = {"cwd": str(self.host.worktree), "sandbox": "workspace-write", "approvalPolicy": asks}
+        if not codex_settings.nests(program):  # then it asks about each command and edit instead
             options |= {"sandbox": "danger-full-access", "approvalPolicy": "untrusted"}
-        started = await self.request(
-            "thread/start", present(**options, model=self.launch["model"], config=self._config())
-        )
+        method = "thread/start"
+        if earlier := program["continues"]:  # it remembers none of a thread's options
+            method = "thread/fork" if program["intent"] == "fork" else "thread/resume"
+            options |= {"threadId": earlier["id"], "lastTurnId": earlier["turnId"], "excludeTurns": True}
+        config = codex_settings.configuration(program)
+        started = await self.request(method, present(**options, model=program["model"], config=config))
         self._thread_id = started["thread"]["id"]
-        self.host.emit("conversation.started", {"sessionId": self._thread_id, "model": started.get("model")})
+        self.opened(self._thread_id, started.get("model"), version)
 
-    async def turn(self, prompt: str) -> None:
-        started = await self.request("turn/start", {"threadId": self._thread_id, "input": _text(prompt)})
-        self._turn_id = started["turn"]["id"]
+    async def turn(self, prompt: str, images: Sequence[Attachment] = ()) -> None:
+        shown = [{"type": "image", "url": f"data:{image['mimeType']};base64,{image['data']}"} for image in images]
+        await self._take_turn("turn/start", {"input": [*_text(prompt), *shown]})
+
+    async def compact(self) -> None:
+        await self._take_turn("thread/compact/start", {})
+
+    async def _take_turn(self, method: str, params: Json) -> None:
+        await self.request(method, {"threadId": self._thread_id, **params})
         turn = await self.reply("turn")
         if turn["status"] != "completed":
             raise AgentFailed(f"Codex failed: {(turn.get('error') or {}).get('message', turn['status'])}")
+
+    async def steer(self, text: str) -> bool:
+        with suppress(AgentFailed):  # there may be no turn any more
+            turn = {"threadId": self._thread_id, "expectedTurnId": self._turn_id}
+            await self.request("turn/steer", {**turn, "input": _text(text)})
+            return True
+        return False
+
+    async def archive(self) -> None:
+        assert self.program["continues"]
+        async with self.spawned(self.command()):
+            await self._greet()
+            await self.request("thread/archive", {"threadId": self.program["continues"]["id"]})
 
     async def interrupt(self) -> None:
         with suppress(AgentFailed):  # there may be no turn any more
@@ -100,16 +122,28 @@ class CodexAppServer(JsonRpcAdapter):
                     self.host.stream("message.delta", text)
             case "item/started", {"item": item} if item["type"] not in _NOT_TOOLS:
                 self._items[item["id"]] = item
-                self.started(item["id"], self._action(item), bridged=item.get("server") == BRIDGE)
+                diffs = [self.diff(c["path"], *_sides(c["kind"]["type"], c["diff"])) for c in item.get("changes", [])]
+                kind = "fetch" if item["type"] == "webSearch" else None
+                bridged = item.get("server") == BRIDGE
+                self.started(item["id"], self._action(item), bridged=bridged, toolKind=kind, diffs=diffs or None)
             case "item/completed", {"item": item} if self._items.pop(item["id"], None):
-                status = "completed" if item.get("status", "completed") == "completed" else "failed"
                 output = item.get("aggregatedOutput") or item.get("result") or item.get("error") or ""
-                done = present(toolCallId=item["id"], status=status, output=output, exitCode=item.get("exitCode"))
-                self.host.emit("tool.completed", done)
-            case "thread/tokenUsage/updated", {"tokenUsage": {"total": total}} if ours:
-                self.report_usage(total["inputTokens"], total["outputTokens"], total["cachedInputTokens"])
-            case "turn/plan/updated", {"plan": steps}:
-                self.host.emit("progress", {"plan": [{"content": s["step"], "status": s["status"]} for s in steps]})
+                failed = item.get("status", "completed") != "completed"
+                self.finished(item["id"], output, failed=failed, exitCode=item.get("exitCode"))
+            case "turn/started", {"turn": {"id": str(turn_id)}} if ours:
+                self._turn_id = turn_id
+                self.host.emit("conversation.turn", {"turnId": turn_id})
+                self.turn_begun.set()
+            case "thread/tokenUsage/updated", {"tokenUsage": usage} if ours:
+                total = usage["total"]
+                counts = tokens(total["inputTokens"], total["outputTokens"], total["cachedInputTokens"])
+                if params["turnId"] == self._turn_id:
+                    self.measure_context(usage["last"]["totalTokens"], usage.get("modelContextWindow"))
+                    self.report_usage(counts, running_on=counts)
+                elif earlier := self.program["continues"]:  # it says where the counts stood when it took the thread up
+                    earlier["totals"] = counts
+            case "turn/plan/updated", {"plan": steps} if ours:
+                self.plan((step["step"], step["status"].replace("inProgress", "in_progress")) for step in steps)
             case "error", {"willRetry": True, "error": {"message": text}}:
                 self.host.emit("progress", {"text": text})
             case "serverRequest/resolved", {"requestId": request_id}:
@@ -124,7 +158,7 @@ class CodexAppServer(JsonRpcAdapter):
             action = self._action({**self._items[params["itemId"]], "grantRoot": params.get("grantRoot")})
         else:
             return _DECLINED.get(method)
-        decision = await self.host.permit(action)
+        decision = await self.host.permit(action, params.get("itemId"))
         if decision["outcome"] == "rejected" and decision.keys() & {"note", "rule"}:
             steer = {"threadId": params["threadId"], "expectedTurnId": params["turnId"]}
             with suppress(AgentFailed):
@@ -144,8 +178,22 @@ class CodexAppServer(JsonRpcAdapter):
                 return Action(
                     kind="edit", tool="apply_patch", summary=", ".join(paths), paths=paths, input={"changes": changes}
                 )
-        tool = item.get("tool") or item["type"]
-        return Action(kind="tool", tool=tool, summary=f"{tool} {compact(item)}", paths=[], input=item)
+        return other_action(item)
+
+
+def other_action(item: Json) -> Action:
+    tool, arguments = item.get("tool") or item["type"], item.get("arguments")
+    arguments = arguments if isinstance(arguments, dict) else item
+    return Action(kind="tool", tool=tool, summary=f"{tool} {compact(arguments)}", paths=[], input=arguments)
+
+
+def _sides(kind: str, diff: str) -> tuple[str | None, str]:
+    """The text before and after. A file that is added or deleted comes whole, and one that is changed as hunks."""
+    if kind != "update":
+        return (None, diff) if kind == "add" else (diff, "")
+    lines = [f"{line}\n" for line in diff.split("\n")]
+    old, new = ("".join(line[1:] for line in lines if line[0] in marks) for marks in (" -", " +"))
+    return old, new
 
 
 def _text(text: str) -> list[Json]:

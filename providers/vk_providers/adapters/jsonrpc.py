@@ -1,21 +1,33 @@
 """An adapter for agents that speak JSON-RPC, with requests going both ways."""
 
 from abc import abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import count
 
-from vk_providers.adapters.base import MALFORMED, Adapter, AgentFailed, Host
-from vk_schemas.limits import MESSAGE_BYTES
+import anyio
+
+from vk_providers.adapters.base import MALFORMED, AgentFailed, Host
+from vk_providers.adapters.jsonlines import JsonLinesAdapter
+from vk_schemas.limits import HANDSHAKE_SECONDS, MESSAGE_BYTES
 from vk_schemas.lines import Oversized
-from vk_schemas.runner import Launch
+from vk_schemas.runner import Program
 from vk_schemas.values import Json, compact
 
 
-class JsonRpcAdapter(Adapter):
-    def __init__(self, launch: Launch, host: Host) -> None:
-        super().__init__(launch, host)
+class JsonRpcAdapter(JsonLinesAdapter):
+    def __init__(self, program: Program, host: Host) -> None:
+        super().__init__(program, host)
         self._ids = count(1)
         self._awaited: set[object] = set()
+
+    @abstractmethod
+    def command(self) -> list[str]: ...
+
+    @abstractmethod
+    async def open(self) -> None:
+        """The handshake, and the start of the conversation."""
 
     @abstractmethod
     def notified(self, method: str, params: Json) -> None: ...
@@ -23,6 +35,15 @@ class JsonRpcAdapter(Adapter):
     @abstractmethod
     async def requested(self, method: str, params: Json) -> Json | None:
         """The result, or None for a method that we do not offer."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self.spawned(self.command()):
+            with anyio.move_on_after(HANDSHAKE_SECONDS) as handshake:
+                await self.open()
+            if handshake.cancelled_caught:
+                raise AgentFailed(f"The agent did not answer within {HANDSHAKE_SECONDS} seconds. Check its command.")
+            yield
 
     async def request(self, method: str, params: Json) -> Json:
         self._awaited.add(request_id := next(self._ids))

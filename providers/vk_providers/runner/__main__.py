@@ -6,6 +6,8 @@ import sys
 import anyio
 from anyio.abc import SocketListener
 
+from vk_providers.adapters import adapter_for
+from vk_providers.adapters.base import Adapter
 from vk_providers.background import detach, send_output_to
 from vk_providers.bridging import PORT_VARIABLE
 from vk_providers.home import Home, write_private
@@ -20,7 +22,7 @@ from vk_schemas.values import compact
 _ORPHAN_SECONDS = 60
 
 
-async def serve(home: Home, launch: Launch, listening: int) -> None:
+async def serve(home: Home, launch: Launch, adapter: type[Adapter], listening: int) -> None:
     files = home.run(launch["attemptId"])
     link = Link(home, launch["attemptId"], launch["held"])
     async with anyio.create_task_group() as tasks:
@@ -33,7 +35,7 @@ async def serve(home: Home, launch: Launch, listening: int) -> None:
             if launch["sandbox"] and not launch["sandbox"]["unixSockets"]:
                 port = str(await tasks.start(forward, home.work(launch["taskId"]).bridge_socket))
                 launch["relay"]["env"][PORT_VARIABLE] = launch["agentEnv"][PORT_VARIABLE] = port
-            outcome = await Attempt(launch, RunHost(home, launch, link), link).run()
+            outcome = await Attempt(adapter, launch, RunHost(home, launch, link), link).run()
             write_private(files.outcome, compact(outcome).encode(errors="replace"))
         else:
             shutil.rmtree(files.directory, ignore_errors=True)
@@ -43,10 +45,11 @@ async def serve(home: Home, launch: Launch, listening: int) -> None:
 def main() -> None:
     launch: Launch = json.load(sys.stdin.buffer)
     home = Home(launch["home"])
+    adapter = adapter_for(launch["provider"])
     detach()
     send_output_to(home.run(launch["attemptId"]).log)
     adopt_orphans(True)
-    anyio.run(serve, home, launch, int(sys.argv[1]))
+    anyio.run(serve, home, launch, adapter, int(sys.argv[1]))
 
 
 if __name__ == "__main__":

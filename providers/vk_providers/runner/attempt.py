@@ -1,28 +1,29 @@
 """One attempt from start to end: set-up, the agent's turns, a snapshot of each, and verification."""
 
 import traceback
+from contextlib import suppress
 from itertools import count
 
 import anyio
 
-from vk_providers import processes, reaping
-from vk_providers.adapters import ADAPTERS
-from vk_providers.adapters.base import Adapter, AgentExited, AgentFailed, rejection_message
+from vk_providers import processes, reaping, untrusted
+from vk_providers.adapters.base import Adapter, AgentExited, AgentFailed, first_of, rejection_message
 from vk_providers.runner import workspace
-from vk_providers.runner.diagnosis import model_failure
+from vk_providers.runner.conversation import Conversation
 from vk_providers.runner.host import RunHost
 from vk_providers.runner.link import Link
 from vk_schemas.limits import RUN_OUTPUT_BYTES
 from vk_schemas.runner import Check, Ending, Launch, Outcome, verify_action
 from vk_schemas.text import clip
+from vk_schemas.values import Json
 
 
 class Attempt:
-    def __init__(self, launch: Launch, host: RunHost, link: Link) -> None:
+    def __init__(self, adapter: type[Adapter], launch: Launch, host: RunHost, link: Link) -> None:
         self._launch = launch
         self._host = host
         self._link = link
-        self._adapter: Adapter | None = None
+        self._conversation = Conversation(adapter, launch, host, link)
         self._turns = count(1)
         self._ending: tuple[Ending, str | None] | None = None
         self._gave_up = False
@@ -34,16 +35,21 @@ class Attempt:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._stop_on_request, tasks.cancel_scope)
                 tasks.start_soon(self._publish, tasks.cancel_scope)
+                tasks.start_soon(self._conversation.obey)
                 await self._work()
                 tasks.cancel_scope.cancel()
         except* AgentExited as exits:
             self._host.spool.end_output()
-            self._end("failed", "\n".join([str(_first(exits)), *self._host.spool.stderr.splitlines()[-5:]]))
+            plain = (
+                "tool.calls" not in self._conversation.adapter.offers
+            )  # then an error may be all that it has printed
+            last_words = f"{self._host.spool.stderr.strip()}\n{self._host.spool.reply if plain else ''}".strip()
+            self._end("failed", "\n".join([str(first_of(exits)), *last_words.splitlines()[-5:]]))
         except* AgentFailed as failures:
-            self._end("failed", str(_first(failures)))
+            self._end("failed", str(first_of(failures)))
         except* Exception as errors:
             self._host.emit("run.error", {"traceback": traceback.format_exc()})
-            self._end("failed", f"The runner failed: {_first(errors)!r}")
+            self._end("failed", f"The runner failed: {first_of(errors)!r}")
         reaping.reap(self._launch["attemptId"])
         self._take_back_logins()
         self._host.spool.end_output()
@@ -61,6 +67,9 @@ class Attempt:
     def _take_back_logins(self) -> None:
         self._host.sync_logins()  # so that a token which was refreshed last of all is masked too
         self._host.logins.take_back()
+        for name in self._launch["homeFiles"]:  # its settings may hold a key too
+            with suppress(OSError):
+                untrusted.clear(self._host.work.agent_home, name)
 
     def _end(self, status: Ending, reason: str) -> None:
         """The first cause is the one reported: a stopped agent goes on to fail."""
@@ -70,9 +79,9 @@ class Attempt:
         await self._link.stop_requested.wait()
         self._end("interrupted", "Stopped on request.")
         self._link.answer_all({"outcome": "cancelled"})
-        if self._adapter:
+        if self._conversation.in_progress:
             work.deadline = anyio.current_time() + 2 * processes.GRACE_SECONDS
-            await self._adapter.interrupt()
+            await self._conversation.adapter.interrupt()
         else:
             work.cancel()
 
@@ -85,48 +94,34 @@ class Attempt:
         workspace.ignore_copied_files(self._launch)
         if (line := self._launch["setup"]) and not (setup := await self._command("setup", line))["passed"]:
             raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
-        workspace.refuse_autoloaded_code(self._launch, self._host.worktree)
-        self._host.logins.lend()
-        self._host.sync_logins()
-        await self._converse()
+        if self._launch["intent"] != "verify":
+            workspace.refuse_autoloaded_code(self._launch, self._host.worktree)
+            self._host.logins.lend()
+            self._host.sync_logins()
+            await self._conversation.hold(self._take_snapshot)
+            self._gave_up = self._host.rejection is not None
         if self._ending:
             return
         reaping.reap(self._launch["attemptId"])  # nothing may change the files once they are recorded
         self._take_back_logins()
-        self._snapshot = await self._take_snapshot()
-        for line in self._launch["verify"]:
+        snapshot = await self._take_snapshot()
+        self._snapshot, self._checks = snapshot["commit"], snapshot.get("verified", [])
+        for line in [] if self._checks else self._launch["verify"]:
             self._checks.append(await self._verify(line))
         if failed := [check for check in self._checks if not check["passed"]]:
             how = "did not finish" if failed[0]["exitCode"] is None else processes.describe_exit(failed[0]["exitCode"])
             self._end("failed", f"Verification failed: `{failed[0]['command']}` {how}.")
 
-    async def _converse(self) -> None:
-        host = self._host
-        self._adapter = adapter = ADAPTERS[self._launch["provider"]](self._launch, host)
-        async with adapter.running():
-            await adapter.turn(self._launch["prompt"])
-            # Some agents end their turn at a rejection. The reviewer's note is then the next thing to say to them.
-            while (rejection := host.rejection) and "note" in rejection and not (adapter.relays_notes or self._ending):
-                host.rejection = None
-                await self._take_snapshot()
-                host.emit("message.operator", {"text": rejection["note"]})
-                await adapter.turn(f"{rejection_message(rejection)}\n\nCarry on with the task.")
-        self._adapter = None
-        self._gave_up = host.rejection is not None
-        host.spool.end_output()
-        if not adapter.reports_failures and (
-            failure := model_failure(host.spool.reply, host.last_chunk, host.spool.stderr, used_tools=host.used_tools)
-        ):
-            raise AgentFailed(f"The agent's model failed: {failure}")
-
-    async def _take_snapshot(self) -> str:
+    async def _take_snapshot(self) -> Json:
+        """Its `commit`, and the checks that these very files have `verified` with already."""
         turn = next(self._turns)
         self._host.spool.end_message()
-        answer = await self._link.ask({"id": f"snapshot-{turn}", "snapshot": turn})
+        answer: Json = await self._link.ask({"id": f"snapshot-{turn}", "snapshot": turn})
         if "commit" not in answer:
             raise AgentFailed(answer.get("error", "The snapshot was cancelled."))
-        self._host.emit("workspace.checkpoint.created", {"turn": turn, **answer})
-        return str(answer["commit"])
+        told = {"turn": turn, "ref": answer["ref"], "commit": answer["commit"]}
+        self._host.emit("workspace.checkpoint.created", told | ({"unchanged": True} if "verified" in answer else {}))
+        return answer
 
     async def _verify(self, line: str) -> Check:
         decision = await self._host.permit(verify_action(line))
@@ -138,7 +133,3 @@ class Attempt:
 
     async def _command(self, purpose: str, line: str) -> Check:
         return await workspace.run_line(self._launch, self._host, self._host.redactor, purpose, line)
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -15,11 +15,6 @@ _CAUSE = re.compile(
 _REFUSED = re.compile(r"\b401\b.*(?:unauthori|authenticat|key|token)|(?:error|HTTP|status).*\b401\b", re.IGNORECASE)
 
 
-def is_notice(chunk: str) -> bool:
-    """Copilot sends its own status lines as if they were the model's reply."""
-    return chunk.startswith("Info: ")
-
-
 def model_failure(reply: str, last_chunk: str, stderr: str, *, used_tools: bool) -> str | None:
     """The text that shows the failure.
 

@@ -9,7 +9,6 @@ import anyio
 
 from vk_providers.home import Home
 from vk_providers.redaction import Redactor, may_be_secret, secrets_in
-from vk_providers.runner.diagnosis import is_notice
 from vk_providers.runner.link import Link
 from vk_providers.runner.logins import SharedLogins
 from vk_providers.runner.spool import Spool
@@ -17,7 +16,7 @@ from vk_providers.runner.workspace import copied_secrets
 from vk_schemas.limits import ACTION_BYTES, RUN_OUTPUT_BYTES
 from vk_schemas.runner import Action, Decision, Launch, Permission
 from vk_schemas.text import clip
-from vk_schemas.values import Json, compact, fingerprint
+from vk_schemas.values import Json, compact, fingerprint, present
 
 _COMMENTARY = {"description", "reason", "timeout"}  # arguments that do not change what a command does
 
@@ -32,6 +31,7 @@ class RunHost:
     def __init__(self, home: Home, launch: Launch, link: Link) -> None:
         work = home.work(launch["taskId"])
         self.worktree: Path = work.worktree
+        self.work = work
         secrets = list(_secrets_of(launch, work.worktree))
         self.redactor = Redactor(secrets)
         self._for_review = Redactor(secrets, key_blocks=False)
@@ -52,14 +52,14 @@ class RunHost:
         self.spool.emit(kind, payload)
 
     def stream(self, kind: str, text: str) -> None:
-        if kind == "message.delta" and text.strip() and not is_notice(text):
+        if kind == "message.delta" and text.strip():
             self.rejection, self.last_chunk = None, text
         self.spool.stream(kind, text)
 
-    async def permit(self, action: Action) -> Decision:
+    async def permit(self, action: Action, call_id: str | None = None) -> Decision:
         if self._link.stop_requested.is_set():
             return {"outcome": "cancelled"}
-        shown: Action = self._for_review.value(action)
+        shown: Action = self._for_review.value({**action, **present(toolCallId=call_id)})
         subject: object = [action["kind"], action["paths"]]
         if action["kind"] in ("read", "edit") and action["paths"]:
             if len(arguments := compact(shown["input"])) > ACTION_BYTES // 8:

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ from vk_providers.reaping import adopt_orphans
 from vk_providers.streams import Sender, line_batches
 from vk_schemas import Refusal
 from vk_schemas.lines import encode
-from vk_schemas.runner import PROTOCOL, Held, Question, Report
+from vk_schemas.runner import PROTOCOL, Held, Order, Question, Report
 
 _PATIENCE_SECONDS = 2, 60  # before starting a crashed daemon: at first, and at most
 
@@ -38,6 +39,8 @@ class Link:
         self._stranded = anyio.Event()
         self.attached = anyio.Event()
         self.stop_requested = anyio.Event()
+        self._ordered: set[str] = set()
+        self._new_orders, self.orders = anyio.create_memory_object_stream[Order](math.inf)
 
     def notify(self) -> None:
         self._news.set()
@@ -79,6 +82,9 @@ class Link:
                     self.stop_requested.set()
                 elif "answer" in command:
                     self._answer(command["id"], command["answer"])
+                elif (order := command.get("order")) and order["id"] not in self._ordered:
+                    self._ordered.add(order["id"])
+                    self._new_orders.send_nowait(order)
             tasks.cancel_scope.cancel()
         if self._connection is tasks.cancel_scope:
             self._connection = None

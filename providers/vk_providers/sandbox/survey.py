@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from string import Template
 
-from vk_providers.agents import Env, Installation
 from vk_providers.home import Home, WorkFiles
+from vk_providers.installations import Env, Installation
 from vk_providers.sandbox import landlock, presets
 from vk_providers.sandbox.backends import programs
 from vk_schemas.sandbox import Confinement
@@ -29,15 +29,21 @@ def for_run(
     agent: Installation,
     client_env: Env,
     *,
-    checkout: Path,
-    git_dir: Path,
     pointers: Iterable[Path],
     hidden: Sequence[str],
+    checkout: Path | None = None,
+    git_dir: Path | None = None,
 ) -> Confinement:
     """The preset `workspace`. `git_dir` is the repository's own, and `pointers` are the worktree's `.git` files."""
-    essential = [str(git_dir), agent.command[0], sys.prefix, sys.base_prefix, *filter(os.path.isabs, sys.path)]
+    essential = [
+        str(git_dir or work.worktree),
+        agent.command[0],
+        sys.prefix,
+        sys.base_prefix,
+        *filter(os.path.isabs, sys.path),
+    ]
     settings = [entry for value in agent.env.values() for entry in value.split(os.pathsep)]
-    words = [*essential, str(checkout), *agent.command, *settings, "/etc/resolv.conf"]
+    words = [*essential, str(checkout or ""), *agent.command, *settings, "/etc/resolv.conf"]
     mentioned = [word for word in words if os.path.isabs(word) and os.path.exists(word)]
     links = dict(link for path in mentioned for link in _links_to(path))
     needs = presets.Needs(
@@ -53,7 +59,7 @@ def for_run(
         "program": programs[backend],
         "paths": paths,
         "links": {link: to for link, to in links.items() if presets.access(paths, link) in presets.CLOSED},
-        "nests": agent.sandboxes_itself and backend == "bubblewrap",
+        "nests": agent.agent.sandboxes_itself and backend == "bubblewrap",
         "unixSockets": backend != "landlock" or landlock.abi() >= landlock.SOCKETS_ABI,
     }
 

@@ -1,8 +1,9 @@
 """Files that may hold secrets. No error quotes their content."""
 
+import io
 import json
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -30,14 +31,18 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> Json:
-    """TOML if its name says so, and otherwise JSON."""
-    kind, load = ("TOML", tomllib.loads) if path.suffix.lower() == ".toml" else ("JSON", _json)
+    """TOML or YAML if its name says so, and otherwise JSON."""
+    readers: dict[str, tuple[str, Callable[[str], object]]] = {
+        ".toml": ("TOML", tomllib.loads),
+        ".yaml": ("YAML", _yaml),
+    }
+    kind, load = readers.get(path.suffix.lower(), ("JSON", _json))
     try:
         document = load(read_text(path))
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{path} is not valid {kind}: {error}.") from None
     if not isinstance(document, dict):
-        raise Refusal(f"{path} must hold a JSON object.")
+        raise Refusal(f"{path} must hold {'a JSON object' if kind == 'JSON' else 'keys and values'}.")
     return document
 
 
@@ -48,6 +53,24 @@ def _json(text: str) -> object:
     with suppress(pyjson5.Json5Exception):
         return pyjson5.decode(text)
     return json.loads(text)
+
+
+def _yaml(text: str) -> object:
+    import yaml
+
+    try:
+        return yaml.safe_load(text) or {}
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError(f"see line {mark.line + 1}" if mark else "it holds a control character") from None
+
+
+def read_variables(path: Path) -> dict[str, str]:
+    """From a `.env` file."""
+    import dotenv
+
+    found = dotenv.dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    return {name: value for name, value in found.items() if value}
 
 
 def text_at(path: Path, key: Sequence[str | int]) -> str:

@@ -1,0 +1,111 @@
+"""A prompt: it steers the run in progress or starts the next, and is answered when that run has been told whole."""
+
+import math
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from acp import RequestError
+from vk_acp import commands, prompts
+from vk_acp.session import Session
+from vk_acp.transcript import Page
+from vk_control_plane.board import tasks as board
+from vk_control_plane.operations.identity import enclosing_repository
+from vk_control_plane.runs import attempts, orders
+from vk_control_plane.runs.conversations import LifecycleRefusal
+from vk_control_plane.store.database import AnyRow, Tx
+from vk_schemas import Refusal
+from vk_schemas.values import Json, present
+
+_WAITING = {
+    "sessionUpdate": "tool_call",
+    "title": "Your message will be sent when this run ends",
+    "status": "completed",
+}
+
+
+async def take(session: Session, blocks: list[object], key: str) -> Json:
+    """A prompt that is sent again with its key finds what it began."""
+    call = session.editor.call
+    session.prompts.setdefault(key, False)
+    try:
+        notice, session.notice = session.notice, ""
+        await (session.say(notice) if notice else session.tell())
+        attempt_id = await _found(session, key) or await _begin(session, blocks, key)
+        if attempt_id is None:
+            return {"stopReason": "cancelled" if session.prompts[key] or session.closed else "end_turn"}
+        if session.prompts[key]:  # cancelled while it was starting
+            await interrupt(session, attempt_id)
+        attempt = await call.read(lambda tx: attempts.get(tx, attempt_id))
+        await session.until(partial(Page.is_past, attempt=attempt))
+        return _answer(session, await call.read(lambda tx: attempts.get(tx, attempt_id)), session.prompts[key])
+    finally:
+        del session.prompts[key]
+
+
+async def interrupt(session: Session, attempt_id: str | None = None) -> None:
+    action = {"id": session.task_id, "action": "interrupt", "attemptId": attempt_id}
+    with suppress(Refusal):  # nothing is running
+        await session.editor.perform("control_agent_conversation", session.cwd, **action)
+
+
+def _answer(session: Session, run: AnyRow, cancelled: bool) -> Json:
+    meta = {**session.page.place.meta(), "veritas/taskId": run.task_id, "veritas/status": run.status}
+    meta |= present(**{"veritas/usage": run.usage})
+    if cancelled or run.status == "interrupted" or not run.ended:
+        return {"stopReason": "cancelled", "_meta": meta}
+    if run.status == "failed":  # not `refusal`, which tells an editor to take the turn out of the thread
+        raise RequestError(-32603, f"The run failed. {run.reason}", meta)
+    return {"stopReason": "end_turn", "_meta": meta}
+
+
+async def _found(session: Session, key: str) -> str | None:
+    call = session.editor.call
+    attempt, order = await call.read(lambda tx: (attempts.started_by(tx, key), orders.find(tx, key)))
+    if attempt:
+        return str(attempt.id)
+    return order.attempt_id if order and await orders.fate(call, order.attempt_id, key, math.inf) else None
+
+
+async def _begin(session: Session, blocks: list[object], key: str) -> str | None:
+    """The attempt that has the prompt, if it needs one."""
+
+    def read(tx: Tx) -> tuple[AnyRow | None, AnyRow | None]:
+        return board.exactly(tx, session.task_id), attempts.latest(tx, session.task_id)
+
+    call, perform = session.editor.call, session.editor.perform
+    task, last = await call.read(read)
+    prompt = prompts.read(blocks, _checkouts(session.cwd, task))
+    if command := commands.find(prompt.text):
+        return await command(session, key)
+
+    while last and not last.ended:
+        if session.agent in (None, last.agent) and not prompt.files:
+            with suppress(LifecycleRefusal):
+                steer = {"id": last.task_id, "attemptId": last.id, "action": "steer", "message": prompt.text}
+                await perform("control_agent_conversation", session.cwd, **steer, requestKey=key)
+            if found := await _found(session, key):
+                return found
+        await session.tell({**_WAITING, "toolCallId": key})
+        await session.until(partial(Page.is_past, attempt=last))
+        if session.closed or session.prompts[key]:
+            return None
+        task, last = await call.read(read)
+    if session.prompts[key]:
+        return None
+
+    given = {"agent": session.agent, "attachments": prompt.files, "requestKey": key}
+    if task:  # with no attempt yet, it may have been filed by this very prompt
+        message = None if not last and task.description == prompt.text else prompt.text
+        run = await perform("continue_task", session.cwd, id=task.id, message=message, **given)
+    else:
+        run = await perform("run_prompt", session.cwd, prompt=prompt.text, taskId=session.task_id, **given)
+    if session.agent == run.data["agent"]:
+        session.agent = None  # from here on the task's last agent is the default
+    return str(run.data["attemptId"])
+
+
+def _checkouts(cwd: str, task: AnyRow | None) -> list[str]:
+    tops = filter(None, [task.repo if task else None, enclosing_repository(Path(cwd))])
+    return [name for top in tops for name in (top, os.path.realpath(top))]

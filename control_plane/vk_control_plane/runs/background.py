@@ -1,0 +1,61 @@
+"""The brief: what has happened on a task that its next agent has not been told."""
+
+from itertools import takewhile
+
+from sqlalchemy import select
+
+from vk_control_plane.board import comments
+from vk_control_plane.runs import attempts
+from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store.tables import orders
+from vk_schemas.envelope import TaskEnvelope
+from vk_schemas.text import clip
+
+_ATTEMPTS = 12
+_COMMENTS = 20
+_MESSAGE_CHARS = 8000
+
+
+def understood(tx: Tx, attempt_id: str) -> TaskEnvelope | None:
+    """What an attempt's agent is sure to remember. Some forget a turn that was cut short, prompt and all."""
+    attempt = attempts.get(tx, attempt_id)
+    finished = attempt.status == "complete" or attempt.result["verification"]
+    return attempts.envelope_of(tx, attempt_id) if finished else None
+
+
+def brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
+    """`continued_id` is the attempt whose conversation goes on."""
+    if not (history := attempts.newest_first(tx, task_id)):
+        return None
+    unseen = list(takewhile(lambda attempt: attempt.id != continued_id, history))
+    since = history[len(unseen)].ended if continued_id else ""
+    if continued_id and not understood(tx, continued_id):
+        unseen.append(history[len(unseen)])
+    parts = [f"{len(unseen) - _ATTEMPTS} earlier attempts are left out."] * (len(unseen) > _ATTEMPTS)
+    parts += [_recap(tx, attempt) for attempt in reversed(unseen[:_ATTEMPTS])]
+    last = history[0]
+    if not unseen and last.status != "complete":
+        parts.append(f"Your last turn ended as {last.status}. {last.reason or ''}".strip())
+    failed = [check for check in last.result["verification"] if not check["passed"]]
+    parts += [f"Output of `{check['command']}`:\n{check['output']}" for check in failed]
+    if unseen and last.result["changedFiles"]:
+        parts.append(f"The worktree already has changes to: {', '.join(last.result['changedFiles'])}")
+    recent = [comment for comment in comments.latest(tx, task_id)[-_COMMENTS:] if comment["timestamp"] > since]
+    parts += [f"Comment by {comment['author']}:\n{comment['text']}" for comment in recent]
+    return "\n\n".join(parts) or None
+
+
+def _recap(tx: Tx, attempt: AnyRow) -> str:
+    intent = (attempt.conversation or {}).get("intent")
+    what = {"verify": "Verification alone", "compact": "A compaction"}.get(
+        intent or "", f"An attempt by {attempt.agent}"
+    )
+    parts = [f"### {what}", f"It ended as {attempt.status}. {attempt.reason or ''}".strip()]
+    steered = select(orders.c.text).where(
+        orders.c.attempt_id == attempt.id, orders.c.action == "steer", orders.c.delivered
+    )
+    said = [attempts.envelope_of(tx, attempt.id).message, *(row.text for row in tx.all(steered.order_by("number")))]
+    parts += [f"It was told:\n{clip(text, _MESSAGE_CHARS)}" for text in said if text]
+    if attempt.result["summary"] and intent not in ("verify", "compact"):
+        parts.append(f"Its summary:\n{attempt.result['summary']}")
+    return "\n\n".join(parts)
