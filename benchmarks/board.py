@@ -47,6 +47,11 @@ def rows(world, floor):
     yield Row("`list_tasks` reply", "", listed / 1000, 12, "KB")
     resident = sum(psutil.Process(pid).memory_info().rss for pid in (world.daemon_pid, world.mcp.process.pid))
     yield Row(f"Memory, daemon and one client, {SIZES[-1]:,} tasks", "", resident / 1e6, 140, "MB")
+    editor = world.editor(checked=False)
+    editor.new()
+    editor.result("session/list", cwd=editor.folder)
+    resident = sum(psutil.Process(pid).memory_info().rss for pid in (world.daemon_pid, editor.process.pid))
+    yield Row("The same, with an editor as the client", "", resident / 1e6, 140, "MB")
     for toolsets, target in (("core", 6.5), ("core,board,tools", 22)):
         tools = world.connect("--toolsets", toolsets).request("tools/list")["result"]
         size = len(json.dumps(tools, separators=(",", ":")))

@@ -133,7 +133,7 @@ def test_start_logs_stop_diff_and_merge(world):
 @pytest.mark.parametrize("client", ["claude-code", "claude-desktop", "codex", "cursor", "vscode", "zed"])
 def test_setup_prints_a_configuration_that_works_from_anywhere(world, client):
     task = world.mcp.create()
-    [servers] = (tomllib.loads if client == "codex" else json.loads)(world.vk("setup", client).stdout).values()
+    *_, servers = (tomllib.loads if client == "codex" else json.loads)(world.vk("setup", client).stdout).values()
     server = servers["veritas"]
     assert os.path.isabs(server["command"])
     connected = McpClient([server["command"], *server["args"]], env=server["env"], cwd="/")

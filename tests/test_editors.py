@@ -2,10 +2,11 @@
 
 import base64
 import json
+from contextlib import closing
 
 import pytest
 
-from tests.support.editor import calls, words
+from tests.support.editor import Editor, calls, words
 from tests.support.world import script
 
 
@@ -87,6 +88,13 @@ def test_the_ways_to_bind_a_task(world):
     assert "not in a git repository" in loose.prompt(loose.new(cwd=str(world.user_home)), "Hello")
     assert [found["sessionId"] for found in bound.result("session/list")["sessions"]] == [session_of(task)]
     assert world.vk_json("acp", "status")["ready"]
+
+
+@pytest.mark.parametrize("client", ["zed", "jetbrains"])
+def test_setup_prints_an_entry_that_works_from_anywhere(world, client):
+    task, entry = world.mcp.create(), world.vk_json("setup", client)["agent_servers"]["Veritas"]
+    with closing(Editor([entry["command"], *entry["args"]], str(world.repo.path), env=entry["env"], cwd="/")) as editor:
+        assert editor.result("session/list", cwd=editor.folder)["sessions"][0]["sessionId"] == session_of(task)
 
 
 def test_the_list_has_this_repositorys_tasks_a_page_at_a_time(world):

@@ -134,7 +134,8 @@ class Agent:
         begun = await self._editor.call.read(lambda tx: attempts.latest(tx, task_id))
         fresh = Session(self._editor, task_id, cwd, None if begun and not self._task_id else self._agent)
         session = self.sessions.setdefault(fresh.id, fresh)
-        session.cwd, session.notice = cwd, _OWN_SERVERS if mcp_servers else ""
+        missed = any(getattr(server, "name", None) != "veritas" for server in mcp_servers or [])
+        session.cwd, session.notice = cwd, _OWN_SERVERS if missed else ""
         return session
 
     async def _describe(self, session: Session) -> Json:

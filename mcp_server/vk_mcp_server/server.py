@@ -27,7 +27,7 @@ Veritas runs coding agents (Claude Code, Codex, any ACP agent) in git worktrees 
 3. get_run with waitSeconds=50, until it is complete, failed or interrupted.
 4. While it is waiting, call review_approval for each pending approval. Only the person can decide one.
 5. Show the person the summary, verification and get_task_diff. When they agree, merge_task.
-To revise the work, update_task's description and start_agent again: it carries on in the same worktree."""
+To revise the work, use continue_task. Without that tool, update_task's description and start_agent again."""
 
 _FORM_SECONDS = 7 * 24 * 3600  # an approval may wait all weekend
 _HINTS = {

@@ -19,46 +19,64 @@ class Client(StrEnum):
     CLAUDE_DESKTOP = "claude-desktop"
     CODEX = "codex"
     CURSOR = "cursor"
+    JETBRAINS = "jetbrains"
+    NEOVIM = "neovim"
     VSCODE = "vscode"
     ZED = "zed"
 
 
-# The key that holds a client's servers, and where its configuration goes.
+# The key that holds an assistant's MCP servers, and where a client's configuration goes.
 _CLIENTS = {
     Client.CLAUDE_CODE: ("mcpServers", "a project's .mcp.json"),
     Client.CLAUDE_DESKTOP: ("mcpServers", "claude_desktop_config.json (Settings, Developer, Edit Config)"),
     Client.CODEX: ("mcp_servers", "~/.codex/config.toml"),
     Client.CURSOR: ("mcpServers", "~/.cursor/mcp.json"),
+    Client.JETBRAINS: (None, "~/.jetbrains/acp.json"),
+    Client.NEOVIM: (None, "CodeCompanion's setup, under adapters.acp"),
     Client.VSCODE: ("servers", 'mcp.json (the command "MCP: Open User Configuration")'),
     Client.ZED: ("context_servers", "Zed's settings.json"),
 }
+# CodeCompanion's adapter for OpenCode is plain ACP with no login, so it makes a good start.
+_LUA = """\
+veritas = function()
+  return require("codecompanion.adapters").extend("opencode", {{
+    name = "veritas",
+    formatted_name = "Veritas",
+    commands = {{ default = {{ {words} }} }},
+  }})
+end,"""
 # Codex gives a server almost no environment, so the agents' logins have to be named.
 _CODEX_VARIABLES = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "CODEX_HOME", "XDG_DATA_HOME"]
 
 
 def setup(client: Annotated[Client, typer.Argument()], as_json: AsJson = False) -> None:
-    """Print the configuration that connects an assistant to Veritas. Changes nothing."""
+    """Print the configuration that connects an assistant or an editor to Veritas. Changes nothing."""
     key, place = _CLIENTS[client]
-    server = _server()
+    server, agent = _command("mcp"), _command("acp", "serve", "--stdio")
     if client is Client.VSCODE:
         server = {"type": "stdio", **server}
     elif client is Client.CODEX:
         server["env_vars"] = _CODEX_VARIABLES
+    elif client is Client.ZED:
+        agent = {"type": "custom", **agent}
     if client is Client.CODEX and not as_json:
         print("[mcp_servers.veritas]", *(f"{name} = {_toml(value)}" for name, value in server.items()), sep="\n")
+    elif client is Client.NEOVIM and not as_json:  # which passes its own environment on
+        print(_LUA.format(words=", ".join(map(_toml, [agent["command"], *agent["args"]]))))
     else:
-        print_json({key: {"veritas": server}})
+        editor = {"agent_servers": {"Veritas": agent}} if client is Client.ZED or not key else {}
+        print_json({**editor, **({key: {"veritas": server}} if key else {})})
     say(f"\nAdd this to {place}.", err=True)
     if client is Client.CLAUDE_CODE:
         command = ["claude", "mcp", "add-json", "--scope", "user", "veritas", json.dumps(server)]
         say(f"Or, for all of your projects, run:\n{shlex.join(command)}", err=True)
 
 
-def _server() -> Json:
+def _command(*words: str) -> Json:
     script = os.path.abspath(sys.argv[0])
     command, *args = [script] if os.path.basename(script) == "vk" else [sys.executable, "-P", "-m", "vk_cli"]
     env = {"env": {"VK_HOME": str(Home.from_environment().root)}} if os.environ.get("VK_HOME") else {}
-    return {"command": command, "args": [*args, "mcp"], **env}
+    return {"command": command, "args": [*args, *words], **env}
 
 
 def _toml(value: object) -> str:
