@@ -5,8 +5,10 @@ import time
 
 import pytest
 
+from tests.support.editor import words
 from tests.support.real import KEY, binary, install, run_command, sent_to, start, write_file
-from tests.support.world import alive, kill
+from tests.support.scripted_model import Hold
+from tests.support.world import PATIENCE, alive, kill
 
 pytestmark = [pytest.mark.real_agent, pytest.mark.timeout(240)]
 
@@ -188,3 +190,58 @@ def test_claude_code_as_the_assistant_files_a_task(world, model):
     world.vk(*flags, program=str(binary("claude-code")), input="File a task", env=quiet)
     assert [task["title"] for task in world.mcp.json("list_tasks")] == ["Filed by Claude"]
     assert "review_approval for each pending approval" in sent_to(model)
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_an_editors_prompt_steers_the_last_reply_and_a_compaction_waits_for_the_turn(world, model, agent):
+    """With no tool call left for it to follow, Claude Code makes a turn of its own out of the message."""
+    install(world, agent, model)
+    model.turns += [
+        {"say": "First.", "hold": (hold := Hold())},
+        {"say": "Steered."},
+        {"say": "<summary>Short</summary>"},
+    ]
+    task = start(world, agent)
+    assert hold.reached.wait(PATIENCE)
+    editor = world.editor("--task", task)
+    prompt = editor.ask(session := editor.new(), "Mind the heron.")
+    world.await_event(task, "conversation.steered")
+    assert world.vk_json("agent:compact", task)["delivered"]
+    kill(world.daemon_pid)
+    hold.released.set()
+    assert editor.outcome(prompt) == "end_turn"
+    run = world.settle(task)
+    assert run["summary"].endswith("Steered.")
+    assert run["conversation"]["state"] == "compacted"
+    assert json.dumps(model.requests[-1]["body"]).count("Mind the heron.") == 1
+    assert "heron" not in words(editor.updates(), "user_message")
+    later = world.editor()
+    later.load(session)
+    assert words(later.updates(), "user_message").endswith("Mind the heron.")
+    assert any(update["sessionUpdate"] == "usage_update" for update in later.updates())
+
+
+def test_codex_forks_at_a_turn_and_shows_a_change_as_a_diff(world, model):
+    install(world, "codex", model)
+    patch = "*** Begin Patch\n*** Update File: app.txt\n@@\n one\n-two\n+TWO\n*** End Patch\n"
+    model.turns += [{"call": "apply_patch", "args": patch}, {"say": "Osprey."}, {"say": "Heron."}, {"say": "Forked."}]
+    turn = world.settle(task := start(world, "codex"))["conversation"]["currentTurnId"]
+    [diff] = world.await_event(task, "tool.completed")["diffs"]
+    assert (diff["oldText"], diff["newText"]) == ("one\ntwo\nthree\n", "one\nTWO\nthree\n")
+    world.vk("continue", task, "-m", "Go on")
+    world.vk("agent:fork", task, "--fork-turn", turn, "-m", "Try again")
+    assert world.settle(task)["usage"]["inputTokens"] == 100
+    remembered = json.dumps(model.requests[-1]["body"])
+    assert ("Osprey." in remembered, "Heron." in remembered) == (True, False)
+
+
+@pytest.mark.parametrize("agent", ["codex-cli", "copilot"])
+def test_landlock_confines_the_other_agents_too(world, model, agent):
+    install(world, agent, model)
+    world.vk("config", "set", "sandbox.backend", "landlock")
+    model.turns += [run_command(agent, f"touch inside.txt {world.user_home}/outside.txt"), {"say": "Done."}]
+    task = start(world, agent)
+    while (run := world.settle(task))["status"] == "waiting":
+        world.vk("approvals", "approve", run["pendingApprovals"][0]["id"])
+    assert (run["status"], run["changedFiles"]) == ("complete", ["inside.txt"])
+    assert not (world.user_home / "outside.txt").exists()

@@ -49,7 +49,7 @@ from vk_providers.home import Home
 
 backend, hidden, *argv = sys.argv[1:]
 if backend != 'none':
-    light = sandbox.for_tool_server(sandbox.choose(backend, os.environ), Home.from_environment(), [hidden])
+    light = survey.for_tool_server(sandbox.choose(backend, os.environ), Home.from_environment(), [hidden])
     argv = sandbox.wrap(light, argv)
 os.execv(argv[0], argv)
 """

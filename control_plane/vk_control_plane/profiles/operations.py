@@ -25,12 +25,11 @@ from vk_schemas.text import one_line
 from vk_schemas.values import Json, present
 
 
-def _view(profile: catalog.Profile, client: Env) -> Json:
+def _view(profile: catalog.Profile, client: Env, *, in_full: bool = True) -> Json:
     try:
         program, reason = next(iter(profile.installation(client).command), None), None
     except Refusal as why:
-        # Where it was looked for is the same long list for every agent that the user never wanted.
-        program, reason = None, why.brief if isinstance(why, Absent) and profile.built_in else str(why)
+        program, reason = None, why.brief if isinstance(why, Absent) and not in_full else str(why)
     about = present(name=profile.name, provider=profile.provider, model=profile.model, sandbox=profile.sandbox)
     tools = present(role=profile.role, toolServers=profile.tool_servers or None)
     return {**about, **tools, **present(ready=reason is None, reason=reason, program=program)}
@@ -40,7 +39,15 @@ def _view(profile: catalog.Profile, client: Env) -> Json:
 async def list_agents(call: Call, args: Arguments) -> Reply:
     """List the agents that start_agent can run: whether each is ready, and if not why."""
     available = await call.read(catalog.load)
-    return Reply(await anyio.to_thread.run_sync(lambda: [_view(profile, call.caller.env) for profile in available]))
+    # Where a program was looked for is the same long list for each of the built-in agents.
+    first = next((profile for profile in available if profile.built_in), None)
+
+    def look() -> list[Json]:
+        return [
+            _view(profile, call.caller.env, in_full=not profile.built_in or profile is first) for profile in available
+        ]
+
+    return Reply(await anyio.to_thread.run_sync(look))
 
 
 class AddProfile(Arguments):

@@ -27,6 +27,7 @@ from vk_providers.adapters.base import MALFORMED, Adapter, AgentFailed, first_of
 from vk_providers.home import WorkFiles
 from vk_providers.installations import Installation
 from vk_providers.redaction import Redactor, may_be_secret, secrets_in
+from vk_providers.sandbox import survey
 from vk_schemas import Refusal, __version__
 from vk_schemas.limits import MIB, PROBE_SECONDS
 from vk_schemas.runner import Action, Continuation, Decision
@@ -108,7 +109,7 @@ class Installed:
             if self.backend:
                 place = self.call.plane.home, work, self.found, self.call.caller.env
                 pointer = [path for path in [work.worktree / ".git"] if path.exists()]
-                program["sandbox"] = sandbox.for_run(self.backend, *place, pointers=pointer, hidden=self.hidden)
+                program["sandbox"] = survey.for_run(self.backend, *place, pointers=pointer, hidden=self.hidden)
 
         try:
             await anyio.to_thread.run_sync(prepare)

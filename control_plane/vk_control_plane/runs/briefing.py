@@ -11,10 +11,11 @@ from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.runs.planning import Plan
 from vk_control_plane.workspaces import pointers
 from vk_control_plane.workspaces.worktrees import Worktree
-from vk_providers import reaping, sandbox
+from vk_providers import reaping
 from vk_providers.bridging import SOCKET_VARIABLE
 from vk_providers.home import HANDLE_VARIABLE
 from vk_providers.redaction import secrets_in, secrets_in_file
+from vk_providers.sandbox import survey
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.runner import Launch
 from vk_schemas.sandbox import Confinement
@@ -30,7 +31,7 @@ async def confine(call: Call, checked: Plan, worktree: Worktree, attempt_id: str
 
     def prepare() -> Confinement:
         pointers.note(worktree, found, home.run(attempt_id).pointers)
-        return sandbox.for_run(
+        return survey.for_run(
             backend,
             home,
             home.work(worktree.task_id),

@@ -23,6 +23,7 @@ from vk_providers import sandbox
 from vk_providers.home import Home
 from vk_providers.installations import BASICS
 from vk_providers.redaction import Redactor, secrets_in
+from vk_providers.sandbox import survey
 from vk_schemas import Refusal
 from vk_schemas.text import clip, visible
 from vk_schemas.tools import PLACEHOLDER, Http, Stdio, ToolServer
@@ -156,7 +157,7 @@ def _confined(argv: list[str], preference: str, home: Home, hidden: list[str], c
     """On a machine with no sandbox, where only unconfined agents can run, a server is unconfined too."""
     for choice in (preference, "auto"):
         with suppress(Refusal):
-            return sandbox.wrap(sandbox.for_tool_server(sandbox.choose(choice, client), home, hidden), argv)
+            return sandbox.wrap(survey.for_tool_server(sandbox.choose(choice, client), home, hidden), argv)
     return argv
 
 

@@ -25,6 +25,7 @@ _DELTAS = {
     "item/reasoning/summaryTextDelta": "reasoning.delta",
     "item/reasoning/textDelta": "reasoning.delta",
 }
+_COUNTS = ("inputTokens", "outputTokens", "cachedInputTokens")
 _DECISIONS = {"approved": "accept", "rejected": "decline", "cancelled": "cancel"}
 _NOT_TOOLS = {"userMessage", "agentMessage", "reasoning", "plan", "contextCompaction", "hookPrompt"}
 # Requests that nobody is there to answer get the protocol's way of saying no.
@@ -43,6 +44,7 @@ class CodexAppServer(JsonRpcAdapter):
     def __init__(self, program: Program, host: Host) -> None:
         super().__init__(program, host)
         self._thread_id = self._turn_id = self._streamed_id = ""
+        self._counted = False
         self._items: dict[str, Json] = {}
 
     def command(self) -> list[str]:
@@ -135,13 +137,7 @@ class CodexAppServer(JsonRpcAdapter):
                 self.host.emit("conversation.turn", {"turnId": turn_id})
                 self.turn_begun.set()
             case "thread/tokenUsage/updated", {"tokenUsage": usage} if ours:
-                total = usage["total"]
-                counts = tokens(total["inputTokens"], total["outputTokens"], total["cachedInputTokens"])
-                if params["turnId"] == self._turn_id:
-                    self.measure_context(usage["last"]["totalTokens"], usage.get("modelContextWindow"))
-                    self.report_usage(counts, running_on=counts)
-                elif earlier := self.program["continues"]:  # it says where the counts stood when it took the thread up
-                    earlier["totals"] = counts
+                self._count(usage, in_turn=params["turnId"] == self._turn_id)
             case "turn/plan/updated", {"plan": steps} if ours:
                 self.plan((step["step"], step["status"].replace("inProgress", "in_progress")) for step in steps)
             case "error", {"willRetry": True, "error": {"message": text}}:
@@ -150,6 +146,16 @@ class CodexAppServer(JsonRpcAdapter):
                 self.withdraw(request_id)
             case "turn/completed", {"turn": turn} if ours:
                 self.deliver("turn", turn)
+
+    def _count(self, usage: Json, *, in_turn: bool) -> None:
+        """Its totals run on from where the thread was, which it announces on a resume but not on a fork."""
+        total, last = (tokens(*map(usage[span].get, _COUNTS)) for span in ("total", "last"))
+        if (earlier := self.program["continues"]) and not self._counted:
+            earlier["totals"] = {name: count - last[name] * in_turn for name, count in total.items()}
+        self._counted = True
+        if in_turn:
+            self.measure_context(usage["last"]["totalTokens"], usage.get("modelContextWindow"))
+            self.report_usage(total, running_on=total)
 
     async def requested(self, method: str, params: Json) -> Json | None:
         if method == "item/commandExecution/requestApproval":
