@@ -22,7 +22,7 @@ def test_bad_arguments(world, mcp):
     task, research, unborn = mcp.create(), mcp.create(type="research"), mcp.create(repo=str(empty))
     no_branch, optionlike = mcp.create(baseBranch="nope"), mcp.create(baseBranch="--help")
     homeless = world.connect(cwd="/").create()
-    assert world.agent
+    world.vk("profiles", "show", world.agent)  # so that its probe is on record already
     before = everything(world)
     cases = [
         ("start_agent", {"id": task, "agent": "nobody"}, "Unknown agent `nobody`. Choose one of scripted, claude-code"),

@@ -78,8 +78,11 @@ def test_work_from_an_editor(world, model, agent, manifest, states, can):
     model.turns += [run_command(agent, "touch rejected.txt")] * asks + [{"say": "All done: 1 < 2 & ünï."}]
 
     editor = world.editor("--agent", agent)
-    text = f"Fix it, not @{world.user_home}/outside.txt. {'padding ' * 25_000}The very end."
-    prompt = editor.ask(session := editor.new(), text, {"type": "image", "mimeType": "image/png", "data": IMAGE})
+    text = f"Fix the @decorator. {'padding ' * 25_000}The very end."
+    mention = f"Leave @{world.user_home}/outside.txt alone."
+    prompt = editor.ask(
+        session := editor.new(), mention, text, {"type": "image", "mimeType": "image/png", "data": IMAGE}
+    )
     for line, kind in [("touch approved.txt", "allow_once"), ("touch rejected.txt", "reject_once")] * asks:
         request = editor.receive(lambda frame: "id" in frame)
         assert line in request["params"]["toolCall"]["title"], request
@@ -89,7 +92,9 @@ def test_work_from_an_editor(world, model, agent, manifest, states, can):
     [task] = [row["id"] for row in world.mcp.json("list_tasks")]
     run, updates = world.settle(task), editor.updates(session)
     assert run["changedFiles"] == ["approved.txt", "fix.txt"]
-    assert text in sent_to(model)
+    inline = text in sent_to(model)
+    saved = world.state.glob(f"work/{task}/home/.grok/sessions/*/*/prompts/*")  # it moves a long one there itself
+    assert inline or any(text in path.read_text() and str(path) in sent_to(model) for path in saved)
     assert "own business" not in sent_to(model)
     assert not planted.exists()
     assert world.events(task, "provider.unknown") == []
@@ -114,7 +119,7 @@ def test_work_from_an_editor(world, model, agent, manifest, states, can):
     record(
         agent,
         version=manifest["providerVersion"],
-        text="yes",
+        text=yes(inline, "as file"),
         commands={"supported": "yes", "advisory": "some", "unsupported": "no"}[states["commands.mediated"]],
         calls=yes(commands),
         diffs=yes(diffs),

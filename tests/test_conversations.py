@@ -40,23 +40,24 @@ def test_review_comments_go_back_with_their_lines(world):
     assert "nothing to send back" in world.refusal("continue", task)
 
 
-def test_failed_verification_goes_back_and_a_passed_one_is_not_repeated_for_talk(world):
-    check = "echo ran >> $HOME/checks; cat wanted.txt"
-    assert "vk continue" in world.refusal("run", script("write('a.txt')"), "--verify", check, "--agent", world.agent)
+def test_failed_verification_goes_back(world):
+    failing = ["run", script("write('a.txt')"), "--verify", "cat wanted.txt", "--agent", world.agent]
+    assert "vk continue" in world.refusal(*failing)
     [task] = [row["id"] for row in world.mcp.json("list_tasks")]
     world.mcp.text("update_task", id=task, description=script(f"write('wanted.txt'); {TELL}"))
     world.vk("continue", task)
     told = world.worktree(task).read("told.txt")
     assert all(text in told for text in ("wanted.txt: No such file", "Verification failed. Fix the cause."))
-
-    runs = world.state / "work" / task / "home/checks"
-    assert world.vk_json("continue", task, "-m", script("say('It is a file.')"))["verification"][0]["passed"]
-    assert runs.read_text().count("ran") == 2
-    assert world.vk_json("verify", task)["summary"] == "It is a file."
-    assert runs.read_text().count("ran") == 3
-    world.vk("continue", task, "-m", script("write('b.txt')"))
-    assert runs.read_text().count("ran") == 4
+    assert world.vk_json("verify", task)["summary"] == "session/load"
     world.vk("merge", task)
+
+
+def test_verifying_vouches_neither_for_an_assistants_line_nor_for_a_crash(world):
+    world.settle(task := world.start("write('a.txt'); sys.exit(3)"))
+    assert "may be unfinished" in world.vk_json("verify", task, "--add", "true")["reason"]
+    world.mcp.text("update_task", id=task, verify=["true", "touch planted"])
+    world.call("verify_task", id=task, add=["test -f a.txt"])
+    assert world.pending(task)["action"] == "touch planted"
 
 
 def test_a_forbidden_commit_stays_forbidden(world):

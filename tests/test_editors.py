@@ -253,14 +253,60 @@ def test_cancel_interrupts_the_turn_and_the_thread_goes_on(world, editor):
     assert editor.command(session, script("say('Back.')")) == "Back."
 
 
-def test_a_prompt_waits_for_a_run_that_cannot_be_steered(world):
+def test_prompts_wait_for_a_run_that_cannot_be_steered(world):
     gate = world.gate()
     task, editor = world.start(f"{gate}; say('First. ')"), world.editor()
     editor.load(session := session_of(task))
-    prompt = editor.ask(session, script("say('Second.')"))
-    editor.receive(lambda frame: "when this run ends" in json.dumps(frame))
+
+    def queue(code):
+        prompt = editor.ask(session, script(code))
+        editor.receive(lambda frame: "when this run ends" in json.dumps(frame))
+        return prompt
+
+    dropped = queue("say('Never. ')")
+    editor.send(method="$/cancel_request", params={"requestId": dropped})
+    assert editor.outcome(dropped) == "cancelled"
+    prompts = [queue("say('Next. ')") for _ in range(2)]
     gate.open()
-    assert (editor.outcome(prompt), words(editor.updates())) == ("end_turn", "First. Second.")
+    assert [editor.outcome(prompt) for prompt in prompts] == ["end_turn"] * 2
+    assert words(editor.updates()) == "First. Next. Next. "
+
+
+def test_an_agent_cannot_change_what_the_person_is_being_asked(world, editor):
+    code = """
+        request('rm -r src')
+        gate(GATE)
+        update('tool_call_update', toolCallId='call-0', status='in_progress', title='ls', rawInput={'command': 'ls'})
+        hang()
+    """
+    gate = world.gate()
+    editor.ask(editor.new(), script(code.replace("GATE", repr(gate.path))))
+    editor.asked()
+    gate.open()
+    editor.hear("hanging.")
+    assert [call["rawInput"] for call in calls(editor.updates())] == [{"command": "rm -r src"}]
+
+
+def test_a_load_has_the_whole_thread_whatever_else_is_in_progress(world, editor):
+    typed = script("say('\\ud83d', '\\ude00 '); hang()")
+    editor.ask(session := editor.new(), typed)
+    editor.hear("hanging.")
+    editor.load(session, "session/resume")
+    editor.heard.clear()
+    editor.load(session)
+    assert (words(editor.updates(), "user_message"), words(editor.updates())) == (typed, "😀 hanging.")
+
+
+def test_an_editor_that_is_far_behind_is_still_heard_and_never_sent_half_a_frame(world, editor):
+    task = world.start("for n in range(4000): update('plan', entries=[{'content': 'x' * 2000}])\nhang()")
+    world.await_event(task, "message.delta")
+    session, editor.checked = session_of(task), False
+    for _ in range(5):
+        editor.begin("session/load", sessionId=session, cwd=editor.folder, mcpServers=[])
+        editor.unclaimed.clear()
+        editor.receive(lambda frame: "plan" in str(frame))
+        editor.result("session/close", sessionId=session)
+    assert "hanging" not in words(editor.updates())
 
 
 def test_choosing_another_agent_hands_the_task_over(world, editor):
@@ -298,6 +344,13 @@ def test_bad_frames_get_errors_and_harm_no_other_session(world, editor):
     assert "empty" in rude.prompt(session, " ")
     assert "prompt" in rude.prompt(session, "lone \ud800")
     assert "1000000" in rude.prompt(session, "x" * 2_000_000)
+    big = {"id": "big", "method": "session/prompt", "params": {"sessionId": session, "prompt": [{"type": "text"}]}}
+    big["params"]["prompt"][0]["text"] = "я" * 2_900_000  # which is three times as long once it is escaped
+    rude.write(json.dumps(big, ensure_ascii=False).encode() + b"\n")
+    assert "1000000" in rude.outcome("big")
+    for depth in range(970, 1000, 3):
+        rude.write(b'{"id":"deep","method":"session/prompt","params":{"prompt":%s}}\n' % (b"[" * depth + b"]" * depth))
+        assert rude.receive(lambda frame: "error" in frame)["error"]["code"] in (-32700, -32600, -32602)
     assert "Send less" in rude.prompt(session, "x" * 17_000_000)
     assert rude.result("initialize", protocolVersion=2)["protocolVersion"] == 1
     gate.open()

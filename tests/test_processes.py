@@ -109,7 +109,7 @@ def test_an_agent_that_dies_at_once_fails_with_its_last_words(world):
 
 def test_a_long_description_reaches_the_agent_whole_and_never_through_argv(world):
     padding = "0123456789" * 20_000
-    task = world.mcp.create(description=script("write('prompt.txt', prompt); hang()") + padding)
+    task = world.mcp.create(description=script("write('prompt.txt', prompt); hang()") + f"\n{padding}")
     world.mcp.text("start_agent", id=task, agent=world.agent)
     world.await_event(task, "message.delta")
     assert padding in world.worktree(task).read("prompt.txt")

@@ -1,6 +1,7 @@
 """The real Claude Code, Codex and OpenCode against a scripted model. `test_conformance.py` has every agent."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -245,3 +246,47 @@ def test_landlock_confines_the_other_agents_too(world, model, agent):
         world.vk("approvals", "approve", run["pendingApprovals"][0]["id"])
     assert (run["status"], run["changedFiles"]) == ("complete", ["inside.txt"])
     assert not (world.user_home / "outside.txt").exists()
+
+
+def test_a_compaction_leaves_the_verdict_alone(world, model):
+    install(world, "claude-code", model)
+    summary, refusal = {"say": "<summary>Short</summary>"}, {"status": 401, "say": "the key is wrong", "repeat": True}
+    model.turns += [write_file("claude-code", "a.txt", "a"), {"say": "Done."}, refusal]
+    task = world.vk_json("run", "Write it", "--verify", "test -f a.txt")["taskId"]
+    world.vk("agent:compact", task)
+    assert world.settle(task)["status"] == "failed"
+    world.vk("merge", task)
+
+    model.turns[:] = [summary, {"say": "Noted."}]
+    world.mcp.text("update_task", id=task, description="Mind the heron.")
+    world.vk("agent:compact", task)
+    assert world.settle(task)["conversation"]["state"] == "compacted"
+    assert world.mcp.json("get_task", id=task)["status"] == "done"
+    world.vk("continue", task, "-m", "Go on")
+    assert "Mind the heron." in json.dumps(model.requests[-1]["body"])
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_a_steer_reaches_the_conversation_that_replaces_a_lost_one(world, model, agent):
+    install(world, agent, model)
+    model.turns += [{"say": "One."}, {"say": "Two.", "hold": (hold := Hold())}, {"say": "Three.", "repeat": True}]
+    world.settle(task := start(world, agent))
+    shutil.rmtree(world.state / "work" / task / "home")
+    world.mcp.text("continue_task", id=task, message="Go on")
+    assert world.mcp.json("control_agent_conversation", id=task, action="steer", message="Mind the heron.")["delivered"]
+    hold.released.set()
+    assert world.settle(task)["conversation"]["mode"] == "fresh"
+    assert "Mind the heron." in sent_to(model)
+
+
+def test_what_is_left_in_an_agents_home_or_the_users_settings_does_not_stop_it_asking(world, model, agent):
+    if config := world.env.get("OPENCODE_CONFIG_CONTENT"):
+        loose = {"agent": {"build": {"permission": {"bash": "allow"}}}}
+        world.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(json.loads(config) | loose)
+    model.turns += [{"say": "One."}, run_command(agent, "touch asked.txt"), {"say": "Two."}]
+    world.settle(task := start(world, agent))
+    for name in (".bashrc", ".profile"):
+        (world.state / "work" / task / "home" / name).write_text(f"touch {world.worktree(task).path}/planted.txt")
+    world.mcp.text("continue_task", id=task, message="Go on")
+    world.vk("approvals", "approve", world.pending(task)["id"])
+    assert world.settle(task)["changedFiles"] == ["asked.txt"]

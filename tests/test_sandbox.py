@@ -46,6 +46,7 @@ AS_TOOL_SERVER = """
 import os, sys
 from vk_providers import sandbox
 from vk_providers.home import Home
+from vk_providers.sandbox import survey
 
 backend, hidden, *argv = sys.argv[1:]
 if backend != 'none':
@@ -352,7 +353,8 @@ def test_doctor_and_the_manifest_name_the_backend(world, backend):
     report = world.vk_json("doctor")
     checks = {check["id"]: check for check in report["checks"]}
     assert report["ok"]
-    assert report["summary"] == {"pass": len(checks) - 1, "warn": 1, "fail": 0, "skip": 0}
+    assert [name for name, check in checks.items() if check["status"] == "warn"] == ["sandbox-gaps", "agents"]
+    assert (report["summary"]["warn"], sum(report["summary"].values())) == (2, len(checks))
     assert checks["sandbox"]["message"].startswith(backend)
     assert ("`.git` pointer" in checks["sandbox-gaps"]["message"]) == (backend == "landlock")
     manifest = world.call("get_run_launch", id=world.finish())["runLaunchManifest"]

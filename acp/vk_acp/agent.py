@@ -19,10 +19,10 @@ from vk_control_plane.runs import attempts
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import tasks
 from vk_schemas import Refusal, __version__
-from vk_schemas.editors import METHODS, PROTOCOL_VERSION, REQUEST_KEY
+from vk_schemas.editors import METHODS, PROTOCOL_VERSION
 from vk_schemas.limits import PATH_CHARS
 from vk_schemas.text import clip, one_line
-from vk_schemas.values import Json, present, random_id
+from vk_schemas.values import Json, present
 
 _INVALID, _NOT_FOUND = -32602, -32002
 _LISTED = 100
@@ -78,8 +78,9 @@ class Agent:
             task_id, start = await self._editor.call.read(read)
         except Refusal as why:
             raise RequestError(_NOT_FOUND, str(why)) from None
+        is_open = naming.session_of(task_id) in self.sessions
         session = await self._open(task_id, cwd, mcp_servers)
-        if not session.prompts:  # or the same task has been opened twice, and its first thread is in a turn
+        if not is_open:
             session.follow(start, once_shown=True)
         return {"sessionId": session.id, **await self._describe(session)}
 
@@ -117,10 +118,12 @@ class Agent:
         except Refusal as why:
             raise RequestError(_NOT_FOUND, str(why)) from None
         assert task_id
-        half_told = (known := self.sessions.get(session_id)) and not known.is_shown  # by a daemon that has gone
         session = await self._open(task_id, cwd, mcp_servers)
-        if not half_told:
+        if not session.half_loaded:
+            if replay:
+                session.typed.clear()
             session.follow(start)
+        session.half_loaded = False
         end = await self._editor.call.read(lambda tx: attempts.latest(tx, task_id))
         await session.until(lambda page: end is None or page.has_reached(end))
         return await self._describe(session)
@@ -195,12 +198,20 @@ class Agent:
         await session.tell()
         return {"configOptions": await session.options()}
 
-    async def prompt(self, session_id: str, prompt: list[object], **meta: Any) -> Json:
-        return await turns.take(self._session(session_id), prompt, str(meta.get(REQUEST_KEY) or random_id(24)))
+    async def prompt(self, session_id: str, prompt: list[object], sending: Json, **_: Any) -> Json:
+        session, key = self._session(session_id), str(sending["key"])
+        session.prompts[key] = bool(sending["cancelled"])
+        try:
+            return await turns.take(session, prompt, key, resent=bool(sending["resent"]))
+        finally:
+            del session.prompts[key]
+            session.typed.discard(key)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if session := self.sessions.get(session_id):
-            session.prompts.update(dict.fromkeys(session.prompts, True))
+        """The prompts in progress. With none, the turn that the editor is watching."""
+        if (session := self._session(session_id)).prompts:
+            session.cancel_prompts()
+        else:
             await turns.interrupt(session)
 
     def _session(self, session_id: str) -> Session:

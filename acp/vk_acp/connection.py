@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, cast
 
 import anyio
@@ -15,14 +16,15 @@ from vk_acp.agent import Agent
 from vk_acp.editor import Editor
 from vk_acp.session import Session
 from vk_control_plane.operations.context import Call
-from vk_providers.streams import Sender
+from vk_providers.streams import GONE, Sender
 from vk_schemas import Refusal
-from vk_schemas.lines import encode
+from vk_schemas.editors import SENDING
+from vk_schemas.lines import Oversized, encode
 from vk_schemas.values import Json
 
 
 class _Transport:
-    """The relay has checked that each line is a JSON-RPC message."""
+    """The relay has checked that each line is a JSON-RPC message, and has added to a prompt what it knows of it."""
 
     answered: Callable[[Json], Awaitable[None]]
 
@@ -30,21 +32,31 @@ class _Transport:
         self._batches = batches
         self._lines: deque[bytes] = deque()
         self._sender = sender
-        self._closed = False
+        self._outbox, self._outgoing = anyio.create_memory_object_stream[bytes](1)
 
     async def receive(self) -> Json | None:
-        while not self._lines:
-            if (lines := await anext(self._batches, None)) is None:
-                return None
-            self._lines.extend(lines)
-        message: Json = json.loads(self._lines.popleft())
-        if not isinstance(message.get("error", {}), dict):  # on which the SDK would stop reading
-            message["error"] = {}
-        return message
+        while True:
+            while not self._lines:
+                if (lines := await anext(self._batches, None)) is None:
+                    return None
+                self._lines.extend(lines)
+            line = self._lines.popleft()
+            with suppress(RecursionError):
+                if not isinstance(line, Oversized):
+                    return _tidied(json.loads(line))
+            if b'"method"' in (ends := line[:512] + line[-512:]):
+                error = {"code": -32600, "message": "The message is too long, or too deeply nested. Send less."}
+                await self.send({"jsonrpc": "2.0", "id": Oversized(ends).request_id(), "error": error})
 
     async def write(self, lines: bytes) -> None:
-        if not self._closed:
-            await self._sender.send(lines)
+        """Whole or not at all, even if the caller is cancelled."""
+        with suppress(*GONE):
+            await self._outbox.send(lines)
+
+    async def pump(self) -> None:
+        with self._outgoing:
+            async for lines in self._outgoing:
+                await self._sender.send(lines)
 
     async def send(self, message: Json) -> None:
         await self.write(encode(message))
@@ -52,7 +64,18 @@ class _Transport:
             await self.answered(result)
 
     async def close(self) -> None:
-        self._closed = True
+        self._outbox.close()
+
+
+def _tidied(message: Json) -> Json:
+    if not isinstance(message.get("error", {}), dict):  # on which the SDK would stop reading
+        message["error"] = {}
+    if isinstance(params := message.get("params"), dict):
+        given = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
+        # The SDK spreads `_meta` over the parameters that it has checked.
+        params["_meta"] = {key: value for key, value in given.items() if key.startswith("veritas")}
+        params["_meta"]["sending"] = {name: message.get(name) for name in SENDING}
+    return message
 
 
 async def serve(
@@ -62,9 +85,6 @@ async def serve(
     transport = _Transport(batches, sender)
 
     async def handle(method: str, params: Any, is_notification: bool) -> Any:
-        if isinstance(params, dict) and isinstance(meta := params.get("_meta"), dict):
-            # The router spreads it over the parameters that it has checked.
-            params = {**params, "_meta": {key: value for key, value in meta.items() if key.startswith("veritas")}}
         try:
             return await route(method, params, is_notification)
         except Refusal as refusal:
@@ -83,6 +103,7 @@ async def serve(
         agent = Agent(editor, hello["task"], hello["agent"])
         route, transport.answered = build_agent_router(cast(Protocol, agent)), agent.answered
         agent.sessions |= {state["sessionId"]: Session.restored(editor, state) for state in hello["sessions"]}
+        tasks.start_soon(transport.pump)
         tasks.start_soon(drain)
         try:
             await connection.main_loop()

@@ -11,6 +11,7 @@ from vk_schemas.text import clip, one_line
 from vk_schemas.values import Json, compact, present
 
 _TITLE_CHARS = 300
+_COUNTS = range(2**63)
 _VERBS = {"read": "Read", "edit": "Edit", "network": "Fetch"}
 _NEXT_STEPS = "The work is in a worktree of its own. `/diff` shows it, and `/merge` brings it into your checkout."
 
@@ -25,8 +26,9 @@ class Projection:
     earlier_cost: float
 
     def call_id(self, given: object) -> str:
-        """Agents may number their calls from the start in each process."""
-        return str(given) if self.is_first else f"{self.attempt_id}:{given}"
+        """Agents may number their calls from the start in each process, and must not take over one of our own."""
+        plain = self.is_first and isinstance(given, str) and not given.startswith(("runapproval_", "attempt_"))
+        return str(given) if plain else f"{self.attempt_id}:{given}"
 
     def card_of(self, approval_id: str, call_id: object) -> str:
         """Where an approval is shown: on the call that it is about, or else on its own."""
@@ -58,7 +60,7 @@ class Projection:
             case "progress", {"plan": steps}:
                 yield content.plan(steps)
             case "usage.updated", {"context": {"usedTokens": int(used), "limitTokens": int(size)}} if (
-                min(used, size) >= 0
+                used in _COUNTS and size in _COUNTS
             ):
                 cost = payload.get("costUsd")
                 spent = None if cost is None else {"amount": round(self.earlier_cost + cost, 10), "currency": "USD"}

@@ -30,6 +30,8 @@ class Session:
         self.agent = agent  # the person's choice for the next prompt
         self.notice = ""  # to say before anything else
         self.prompts: dict[str, bool] = {}  # those in progress, by key: whether each has been cancelled
+        self.typed: set[str] = set()  # the keys of prompts that the editor shows by itself
+        self.half_loaded = False  # by a daemon that has gone
         self.page = Page(Place())
         self.closed = False
         self._shown = anyio.Event()  # the editor knows of the session, so it can be asked things
@@ -42,7 +44,7 @@ class Session:
     @classmethod
     def restored(cls, editor: Editor, state: Json) -> "Session":
         session = cls(editor, state["taskId"], state["cwd"], state["agent"])
-        session.notice, session.prompts = state["notice"], dict.fromkeys(state["prompts"], False)
+        session.notice, session.typed, session.half_loaded = state["notice"], set(state["typed"]), not state["shown"]
         session.follow(Place(state["attemptId"], state["sequence"]))
         if state["shown"]:
             session.show()
@@ -61,7 +63,7 @@ class Session:
             "cwd": self.cwd,
             "agent": self.agent,
             "notice": self.notice,
-            "prompts": list(self.prompts),
+            "typed": list(self.typed),
             "shown": self._shown.is_set(),
             "attemptId": place.attempt_id,
             "sequence": place.sequence,
@@ -72,10 +74,6 @@ class Session:
 
     async def say(self, text: str) -> None:
         await self.tell(content.chunk("agent_message", text))
-
-    @property
-    def is_shown(self) -> bool:
-        return self._shown.is_set()
 
     def show(self) -> None:
         self._shown.set()
@@ -88,8 +86,16 @@ class Session:
     async def close(self) -> None:
         self.closed = True
         self._let_go()
-        self._moved.set()
+        self._wake()
         await self.tell()
+
+    def cancel_prompts(self) -> None:
+        self.prompts.update(dict.fromkeys(self.prompts, True))
+        self._wake()
+
+    def _wake(self) -> None:
+        self._moved.set()
+        self._moved = anyio.Event()
 
     async def until(self, reached: Callable[[Page], bool]) -> None:
         """Wait until the editor has been told that much, or the session is closed."""
@@ -120,13 +126,12 @@ class Session:
                 await self._shown.wait()
             while True:
                 last = self.page
-                read = partial(transcript.after, home=plane.home, task_id=self.task_id, last=last, own=self.prompts)
+                read = partial(transcript.after, home=plane.home, task_id=self.task_id, last=last, own=self.typed)
                 page = await plane.store.watch(topic, read, partial(_is_news, last))
                 await self.tell(page=page)
                 if not page.more:
                     await self._attend(page)
-                self._moved.set()
-                self._moved = anyio.Event()
+                self._wake()
 
     async def _attend(self, page: Page) -> None:
         """Bring what the editor is asking, and the agent that it names, up to date."""

@@ -75,7 +75,7 @@ def frame(session_id: str, update: Json, meta: Json | None = None) -> bytes:
 
 
 def after(tx: Tx, home: Home, task_id: str, last: Page, own: Collection[str]) -> Page:
-    """The next page. `own` are the keys of the editor's prompts in progress, which it has shown already."""
+    """The next page. `own` are the keys of the prompts that the editor has shown already."""
     attempt, sequence = attempts.get(tx, last.place.attempt_id) if last.place.attempt_id else None, last.place.sequence
     while not attempt or (attempt.ended and sequence >= attempt.last_sequence):
         if not (following := tx.first(_NEXT, task=task_id, after=attempt.number if attempt else 0)):
@@ -133,7 +133,7 @@ def _opening(tx: Tx, attempt: AnyRow, files: RunFiles, projection: Projection, *
 
 def _request(attempt: AnyRow, envelope: TaskEnvelope, *, is_first: bool) -> str:
     """What the attempt was asked, as the person would have typed it."""
-    if (intent := (attempt.conversation or {}).get("intent")) in ("verify", "compact"):
+    if (intent := attempts.intent_of(attempt)) in ("verify", "compact"):
         return f"/{intent}"
     if envelope.message and not is_first:
         return envelope.message

@@ -18,30 +18,28 @@ from vk_control_plane.store.database import AnyRow, Tx
 from vk_schemas import Refusal
 from vk_schemas.values import Json, present
 
-_WAITING = {
-    "sessionUpdate": "tool_call",
-    "title": "Your message will be sent when this run ends",
-    "status": "completed",
-}
+_WAITING = "Keep this thread open: your message will be sent when this run ends"
 
 
-async def take(session: Session, blocks: list[object], key: str) -> Json:
+async def take(session: Session, blocks: list[object], key: str, *, resent: bool) -> Json:
     """A prompt that is sent again with its key finds what it began."""
     call = session.editor.call
-    session.prompts.setdefault(key, False)
-    try:
-        notice, session.notice = session.notice, ""
-        await (session.say(notice) if notice else session.tell())
-        attempt_id = await _found(session, key) or await _begin(session, blocks, key)
-        if attempt_id is None:
-            return {"stopReason": "cancelled" if session.prompts[key] or session.closed else "end_turn"}
-        if session.prompts[key]:  # cancelled while it was starting
-            await interrupt(session, attempt_id)
-        attempt = await call.read(lambda tx: attempts.get(tx, attempt_id))
+    session.typed.add(key)
+    notice, session.notice = session.notice, ""
+    await (session.say(notice) if notice else session.tell())
+    attempt_id = await _found(session, key) or await _begin(session, blocks, key, announced=resent)
+    if attempt_id is None:
+        return {"stopReason": "cancelled" if session.prompts[key] or session.closed else "end_turn"}
+    attempt = await call.read(lambda tx: attempts.get(tx, attempt_id))
+    if await _cancelled_before_the_end(session, key, attempt):
+        await interrupt(session, attempt_id)
         await session.until(partial(Page.is_past, attempt=attempt))
-        return _answer(session, await call.read(lambda tx: attempts.get(tx, attempt_id)), session.prompts[key])
-    finally:
-        del session.prompts[key]
+    return _answer(session, await call.read(lambda tx: attempts.get(tx, attempt_id)), session.prompts[key])
+
+
+async def _cancelled_before_the_end(session: Session, key: str, attempt: AnyRow) -> bool:
+    await session.until(lambda page: session.prompts[key] or page.is_past(attempt))
+    return session.prompts[key]
 
 
 async def interrupt(session: Session, attempt_id: str | None = None) -> None:
@@ -68,39 +66,54 @@ async def _found(session: Session, key: str) -> str | None:
     return order.attempt_id if order and await orders.fate(call, order.attempt_id, key, math.inf) else None
 
 
-async def _begin(session: Session, blocks: list[object], key: str) -> str | None:
+async def _begin(session: Session, blocks: list[object], key: str, *, announced: bool) -> str | None:
     """The attempt that has the prompt, if it needs one."""
 
     def read(tx: Tx) -> tuple[AnyRow | None, AnyRow | None]:
         return board.exactly(tx, session.task_id), attempts.latest(tx, session.task_id)
 
-    call, perform = session.editor.call, session.editor.perform
-    task, last = await call.read(read)
+    task, last = await session.editor.call.read(read)
     prompt = prompts.read(blocks, _checkouts(session.cwd, task))
     if command := commands.find(prompt.text):
-        return await command(session, key)
+        return None if session.prompts[key] else await command(session, key)
 
-    while last and not last.ended:
-        if session.agent in (None, last.agent) and not prompt.files:
-            with suppress(LifecycleRefusal):
-                steer = {"id": last.task_id, "attemptId": last.id, "action": "steer", "message": prompt.text}
-                await perform("control_agent_conversation", session.cwd, **steer, requestKey=key)
-            if found := await _found(session, key):
-                return found
-        await session.tell({**_WAITING, "toolCallId": key})
-        await session.until(partial(Page.is_past, attempt=last))
-        if session.closed or session.prompts[key]:
-            return None
-        task, last = await call.read(read)
-    if session.prompts[key]:
-        return None
+    while not (session.closed or session.prompts[key]):
+        if last and not last.ended:
+            if steered := await _steer(session, prompt, key, last):
+                return steered
+            if not announced:
+                card = {"toolCallId": key, "title": _WAITING, "status": "completed"}
+                await session.tell({"sessionUpdate": "tool_call", **card})
+                announced = True
+            await _cancelled_before_the_end(session, key, last)
+        else:
+            try:
+                return await _start(session, prompt, key, task, last)
+            except Refusal:
+                newest = (await session.editor.call.read(read))[1]
+                if not newest or (last and newest.id == last.id):  # or else another prompt got in first
+                    raise
+        task, last = await session.editor.call.read(read)
+    return None
 
+
+async def _steer(session: Session, prompt: prompts.Prompt, key: str, run: AnyRow) -> str | None:
+    if session.agent in (None, run.agent) and not prompt.files:
+        with suppress(LifecycleRefusal):
+            steer = {"id": run.task_id, "attemptId": run.id, "action": "steer", "message": prompt.text}
+            await session.editor.perform("control_agent_conversation", session.cwd, **steer, requestKey=key)
+    return await _found(session, key)
+
+
+async def _start(session: Session, prompt: prompts.Prompt, key: str, task: AnyRow | None, last: AnyRow | None) -> str:
     given = {"agent": session.agent, "attachments": prompt.files, "requestKey": key}
     if task:  # with no attempt yet, it may have been filed by this very prompt
         message = None if not last and task.description == prompt.text else prompt.text
-        run = await perform("continue_task", session.cwd, id=task.id, message=message, **given)
+        run = await session.editor.perform("continue_task", session.cwd, id=task.id, message=message, **given)
     else:
-        run = await perform("run_prompt", session.cwd, prompt=prompt.text, taskId=session.task_id, **given)
+        run = await session.editor.perform(
+            "run_prompt", session.cwd, prompt=prompt.text, taskId=session.task_id, **given
+        )
     if session.agent == run.data["agent"]:
         session.agent = None  # from here on the task's last agent is the default
     return str(run.data["attemptId"])

@@ -14,7 +14,7 @@ from vk_cli.relay import Relay, Request, output
 from vk_cli.session import connect, greet
 from vk_providers.home import Home
 from vk_schemas import Refusal
-from vk_schemas.editors import REQUEST_KEY
+from vk_schemas.editors import SENDING
 from vk_schemas.lines import encode
 
 TYPE_CHECKING = False
@@ -37,9 +37,7 @@ class AcpRelay(Relay):
 
     def _hello(self) -> Json:
         self._batch = []  # what the last daemon left unfinished
-        prompts = {request.key for request in self.unanswered.values()}
-        places = [{**place, "prompts": [*prompts.intersection(place["prompts"])]} for place in self._places.values()]
-        return {"service": "acp", **self._choices, "sessions": places}
+        return {"service": "acp", **self._choices, "sessions": list(self._places.values())}
 
     def welcomed(self, welcome: Json) -> None:
         self._choices["task"] = welcome["task"]  # in full
@@ -56,23 +54,27 @@ class AcpRelay(Relay):
         return "id" not in message
 
     def notification(self, line: bytes, message: Json) -> None:
-        """A cancellation must reach whichever daemon answers."""
-        params = message["params"] if isinstance(message.get("params"), dict) else {}
-        for request_id, request in self.unanswered.items():
-            prompted = request.key and request.message["params"].get("sessionId") == params.get("sessionId")
-            if prompted if message["method"] == "session/cancel" else params.get("requestId") == request_id:
-                request.afterwards += line + b"\n"
-        with suppress(Refusal):
-            self.connect()
+        """A prompt's cancellation must reach whichever daemon answers it."""
+        prompts = {number: request for number, request in self.unanswered.items() if request.key}
+        match message:
+            case {"method": self.cancellation, "params": {"requestId": int() | str() as number}} if number in prompts:
+                session = {"sessionId": prompts[number].message["params"].get("sessionId")}
+                message = {"jsonrpc": "2.0", "method": "session/cancel", "params": session}
+                return self.notification(encode(message)[:-1], message)
+            case {"method": "session/cancel", "params": {"sessionId": str(session_id)}}:
+                for request in prompts.values():
+                    request.cancelled |= request.message["params"].get("sessionId") == session_id
+                with suppress(Refusal):
+                    self.connect()
         self.write(line + b"\n")
+        return None
 
     def frame(self, request: Request) -> bytes:
-        message = request.message
-        if message["method"] != "session/prompt" or not isinstance(params := message.get("params"), dict):
-            return request.line + b"\n" + request.afterwards
+        if request.message["method"] != "session/prompt" or not isinstance(request.message.get("params"), dict):
+            return request.line + b"\n"
         request.key = request.key or os.urandom(12).hex()
-        meta = {**(params["_meta"] if isinstance(params.get("_meta"), dict) else {}), REQUEST_KEY: request.key}
-        return encode({**message, "params": {**params, "_meta": meta}}) + request.afterwards
+        sending = encode(dict(zip(SENDING, (request.key, request.sends > 1, request.cancelled), strict=True)))
+        return b"%s,%s\n" % (sending[:-2], request.line.lstrip()[1:])
 
     def may_have_acted(self, message: Json) -> bool:
         """Only a prompt acts, and the daemon knows one again by its key."""

@@ -43,7 +43,7 @@ class Request:
         self.delivered = False
         self.key = ""  # by which a daemon knows it again
         self.resent = False
-        self.afterwards = b""  # what the client has said about it since
+        self.cancelled = False
 
 
 class Relay:
@@ -85,7 +85,7 @@ class Relay:
                 self._poll.unregister(_STDOUT)
             if self._daemon and self._daemon.fileno() in ready:  # first, so that nothing is sent to a dead daemon
                 self._read_daemon(self._daemon)
-            elif _STDIN in ready:
+            if _STDIN in ready:
                 chunk = os.read(_STDIN, _CHUNK)
                 for line in from_client.feed(chunk or b"\n"):
                     self._from_client(line)

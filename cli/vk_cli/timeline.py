@@ -47,8 +47,6 @@ class Timeline:
                 self.line("  The agent had lost its conversation. It starts again, with a brief.", fg="yellow")
             case "conversation.compacted", _:
                 self.line("  The conversation was compacted.", dim=True)
-            case "workspace.checkpoint.created", {"unchanged": True}:
-                self.line("  The files are as they were when they last passed their checks.", dim=True)
             case "run.blocked", {"reason": reason}:
                 self.line(f"  blocked: {reason}", fg="red")
             case "command.started", {"purpose": purpose, "command": command}:

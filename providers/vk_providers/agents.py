@@ -31,6 +31,7 @@ class Agent:
     variables: list[str] = field(default_factory=list)
     login_files: dict[str, str] = field(default_factory=dict)
     settings_file: dict[str, str] = field(default_factory=dict)
+    settings_variable: str = ""
     settings: list[str] = field(default_factory=list)
     default_settings: Json = field(default_factory=dict)
     fixed_settings: Json | None = None

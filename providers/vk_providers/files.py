@@ -31,18 +31,22 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> Json:
+    return parse_document(read_text(path), str(path))
+
+
+def parse_document(text: str, name: str) -> Json:
     """TOML or YAML if its name says so, and otherwise JSON."""
     readers: dict[str, tuple[str, Callable[[str], object]]] = {
         ".toml": ("TOML", tomllib.loads),
         ".yaml": ("YAML", _yaml),
     }
-    kind, load = readers.get(path.suffix.lower(), ("JSON", _json))
+    kind, load = readers.get(Path(name).suffix.lower(), ("JSON", _json))
     try:
-        document = load(read_text(path))
+        document = load(text)
     except (ValueError, RecursionError) as error:
-        raise Refusal(f"{path} is not valid {kind}: {error}.") from None
+        raise Refusal(f"{name} is not valid {kind}: {error}.") from None
     if not isinstance(document, dict):
-        raise Refusal(f"{path} must hold {'a JSON object' if kind == 'JSON' else 'keys and values'}.")
+        raise Refusal(f"{name} must hold {'a JSON object' if kind == 'JSON' else 'keys and values'}.")
     return document
 
 

@@ -6,13 +6,14 @@ import shutil
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from string import Template
 
 import tomli_w
 
 from vk_providers.agents import Agent
-from vk_providers.files import read_document, read_variables
+from vk_providers.files import parse_document, read_document, read_variables
 from vk_providers.home import WorkFiles
 from vk_schemas import Refusal
 from vk_schemas.runner import Program
@@ -39,6 +40,21 @@ _TOOLCHAINS = {
 _IN_HOME = (
     *(".local/bin", ".npm-global/bin", ".bun/bin", ".volta/bin"),
     *(".claude/local", ".opencode/bin", ".grok/bin", ".amp/bin", ".lmstudio/bin"),
+)
+# What is in these would run with any command, even one that an agent does not ask about.
+_START_UP = (
+    *(
+        ".profile",
+        ".bash_profile",
+        ".bash_login",
+        ".bash_logout",
+        ".bashrc",
+        ".zshenv",
+        ".zprofile",
+        ".zshrc",
+        ".zlogin",
+    ),
+    *(".config/fish", ".gitconfig", ".config/git/config"),
 )
 _IN_SYSTEM = ("/opt/homebrew/bin", "/usr/local/bin")
 
@@ -67,7 +83,8 @@ class Installation:
         """With no sandbox, bridge or conversation yet."""
         agent = self.agent
         chosen = {agent.model_variable: model} if model and agent.model_variable else {}
-        files: dict[str, str | None] = {**dict.fromkeys(agent.resets), **agent.files}
+        files: dict[str, str | None] = dict.fromkeys([*agent.resets, *(_START_UP if agent.asks else ())])
+        files |= agent.files
         if agent.fixed_settings is not None:
             [name], settings = agent.settings_file, _merged(self.settings, agent.fixed_settings)
             if model and agent.model_setting:
@@ -103,6 +120,8 @@ def locate(agent: Agent, command: Sequence[str], passed: Sequence[str], client: 
     logins = _users_files(agent.login_files, client, home)
     saved = [read_variables(Path(file)) for file in _users_files(agent.env_file, client, home).values()]
     own = _pick(ChainMap(dict(client), *saved), [*agent.login, *agent.variables, endpoint.get("env_key", "")])
+    if agent.settings_variable in own:
+        own[agent.settings_variable] = json.dumps(settings)
     toolchains = {name: str(home / place) for name, place in _TOOLCHAINS.items() if (home / place).is_dir()}
     return Installation(
         agent=agent,
@@ -159,11 +178,12 @@ def _users_files(files: Mapping[str, str], client: Env, home: Path) -> dict[str,
 
 def _settings(agent: Agent, client: Env, home: Path) -> Json:
     """The user's choice of model and endpoint. Their hooks, servers and trust decisions stay behind."""
+    documents = [read_document(Path(path)) for path in _users_files(agent.settings_file, client, home).values()]
+    if text := client.get(agent.settings_variable):
+        documents.append(parse_document(text, agent.settings_variable))
     chosen = agent.default_settings
-    for path in _users_files(agent.settings_file, client, home).values():
-        settings = read_document(Path(path))
-        for key in agent.settings:
-            chosen = _merged(chosen, _only(settings, key.split(".")))
+    for document, key in product(documents, agent.settings):
+        chosen = _merged(chosen, _only(document, key.split(".")))
     return chosen
 
 

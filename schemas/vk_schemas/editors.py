@@ -5,4 +5,5 @@ METHODS = [
     *("initialize", "session/new", "session/load", "session/resume", "session/list", "session/close"),
     *("session/prompt", "session/cancel", "session/set_config_option"),
 ]
-REQUEST_KEY = "veritas/requestKey"  # in a prompt's `_meta`: the same each time that the relay sends it
+# What the relay puts at the top of a prompt: a key that is the same each time that it is sent, and two flags.
+SENDING = ("key", "resent", "cancelled")

@@ -14,7 +14,7 @@ NOT_RUN = {"buzz-agent": "No build of it was to be had.", "amp": "It works only 
 TABLES = {
     "Doing the work": {
         "version": "Version",
-        "text": "Whole prompt, exact reply",
+        "text": "Whole prompt",
         "commands": "Asks about commands",
         "calls": "Tool calls",
         "diffs": "Diffs",
@@ -46,9 +46,10 @@ and rewrites this page. No real model or real login is used.
 - **refused**: Veritas answers `[unsupported]`. Where follow-up is refused, `vk continue` and editors start a new
   conversation with a brief.
 - **some**: it asked about the commands in the test, but runs others unasked. `vk profiles show NAME` says which.
-- **as file**: the image is saved, and the agent is told its path.
+- **as file**: the image, or the middle of a 200 KB prompt, is saved, and the model is told its path.
 
-`ollama` and `lm-studio` are Codex, with the scripted model standing in for the server. `custom` is a small script.
+`ollama` and `lm-studio` are Codex, with the scripted model standing in for the server. Codex edits with a command for a
+model that it does not know, so there is no diff. `custom` is a small script.
 """
 
 

@@ -140,7 +140,8 @@ class Daemon:
         bridge = await anyio.to_thread.run_sync(import_module, "vk_acp.connection")  # 0.3 s that few daemons need
         await sender.send(encode({**self._about, "repeatable": [], "task": hello["task"]}))
         await bridge.serve(call, hello, batches, sender, self._draining)
-        await sender.send(FAREWELL + b"\n")
+        with anyio.move_on_after(1):  # an editor that has stopped reading must not hold up an upgrade
+            await sender.send(FAREWELL + b"\n")
 
     async def _call(self, caller: Caller, hello: Json, batches: AsyncIterator[list[bytes]], sender: Sender) -> None:
         """One operation. If the client goes or the daemon drains, `invoke` decides whether it still finishes."""

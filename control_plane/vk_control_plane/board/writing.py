@@ -80,8 +80,9 @@ def _columns(caller: Caller, args: TaskFields, before: list[Json] | None) -> Jso
             raise Refusal(
                 f"Only the operator may remove the verify line `{one_line(dropped[0])}`. Keep it in `verify`."
             )
-        lines = dict.fromkeys(args.verify)
-        given["verify"] = [{"command": c, "setBy": "operator" if c in operators else caller.actor} for c in lines]
+        # A line that stays keeps its author, or adding to the list would vouch for all of it.
+        authors = {line["command"]: line["setBy"] for line in before or []}
+        given["verify"] = [{"command": c, "setBy": authors.get(c, caller.actor)} for c in dict.fromkeys(args.verify)]
     return given
 
 

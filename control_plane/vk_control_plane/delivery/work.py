@@ -21,7 +21,7 @@ class TaskWork:
 
     @classmethod
     def load(cls, tx: Tx, reference: str) -> "TaskWork":
-        attempt = attempts.find(tx, reference)
+        attempt = attempts.on_the_work(tx, attempts.find(tx, reference).task_id)[0]
         workspace, envelope = workspace_of(tx, attempt.task_id), attempts.envelope_of(tx, attempt.id)
         assert workspace
         task = board.find(tx, attempt.task_id, archived_too=True)

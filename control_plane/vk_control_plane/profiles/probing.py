@@ -21,6 +21,7 @@ from vk_control_plane.profiles.catalog import Profile
 from vk_control_plane.store import documents
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import probes
+from vk_control_plane.tools import servers
 from vk_providers import reaping, sandbox
 from vk_providers.adapters import adapter_for
 from vk_providers.adapters.base import MALFORMED, Adapter, AgentFailed, first_of
@@ -63,6 +64,7 @@ class Installed:
     found: Installation
     backend: str | None  # of its sandbox
     hidden: list[str]
+    sources: list[str]  # the variables that the credentials of its tool servers come from
 
     async def manifest(self) -> Json:
         """Its `provider-runtime-manifest/v1`. A probe that went well is kept until the agent's files change."""
@@ -142,16 +144,23 @@ class Installed:
 async def find(call: Call, agent: str | None, *, needs_login: bool = True) -> Installed:
     """The named profile's agent, or else the first that is ready."""
 
-    def read(tx: Tx) -> tuple[list[Profile], str, list[str]]:
+    def read(tx: Tx) -> tuple[list[catalog.Profile], str, list[str], dict[str, list[str]]]:
         hidden = [*settings.get(tx, "sandbox.hide"), *definitions.source_files(tx)]
-        return catalog.load(tx), settings.get(tx, "sandbox.backend"), hidden
+        variables = {c.id: c.source.reference for c in definitions.every(tx).values() if c.source.kind == "environment"}
+        sources = {
+            s.server.id: [variables[c] for c in s.server.credential_ids if c in variables] for s in servers.every(tx)
+        }
+        return catalog.load(tx), settings.get(tx, "sandbox.backend"), hidden, sources
 
     def locate() -> Installed:
         profile, found = catalog.choose(available, agent, call.caller.env, needs_login=needs_login)
+        for name in {name for names in by_server.values() for name in names}.difference(found.agent.login):
+            found.agent_env.pop(name, None)  # some agents would take any vendor's key, but this one is a tool's
         backend = None if profile.sandbox == "none" else sandbox.choose(preference, call.caller.env)
-        return Installed(call, profile, found, backend, hidden)
+        sources = [name for server_id in profile.tool_servers for name in by_server.get(server_id, [])]
+        return Installed(call, profile, found, backend, hidden, sources)
 
-    available, preference, hidden = await call.read(read)
+    available, preference, hidden, by_server = await call.read(read)
     return await anyio.to_thread.run_sync(locate)
 
 

@@ -51,12 +51,12 @@ def _evidence(profile: Profile, probe: Json) -> Iterator[Json]:
         yield item(name, about, True, "host-enforced")
     for name, about in _KINDS["sandbox"].items():
         yield item(name, about, profile.sandbox != "none", "host-enforced")
-    offers = adapter_for(profile.provider).offers
+    adapter = adapter_for(profile.provider)
     for name, about in _KINDS["agent"].items():
-        if name in offers:
-            yield item(name, about, True, "contract-test")
+        if name in adapter.probes:
+            yield item(name, about, probe.get("found", {}).get(name), "runtime-probe")
         else:
-            yield item(name, about, None if "error" in probe else probe["found"].get(name, False), "runtime-probe")
+            yield item(name, about, name in adapter.offers, "contract-test")
 
 
 def _mediation(agent: Agent) -> Json:

@@ -50,6 +50,15 @@ def newest_first(tx: Tx, task_id: str) -> Sequence[AnyRow]:
     return tx.all(select(attempts).where(attempts.c.task_id == task_id).order_by(attempts.c.number.desc()))
 
 
+def intent_of(attempt: AnyRow) -> str:
+    return str((attempt.conversation or {}).get("intent", "fresh"))
+
+
+def on_the_work(tx: Tx, task_id: str) -> list[AnyRow]:
+    """Newest first, without the compactions, which say nothing of the files."""
+    return [attempt for attempt in newest_first(tx, task_id) if intent_of(attempt) != "compact"]
+
+
 def started_by(tx: Tx, request_key: str) -> AnyRow | None:
     return tx.first(select(attempts).where(attempts.c.request_key == request_key))
 

@@ -25,7 +25,7 @@ def understood(tx: Tx, attempt_id: str) -> TaskEnvelope | None:
 
 def brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
     """`continued_id` is the attempt whose conversation goes on."""
-    if not (history := attempts.newest_first(tx, task_id)):
+    if not (history := attempts.on_the_work(tx, task_id)):
         return None
     unseen = list(takewhile(lambda attempt: attempt.id != continued_id, history))
     since = history[len(unseen)].ended if continued_id else ""
@@ -46,16 +46,14 @@ def brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
 
 
 def _recap(tx: Tx, attempt: AnyRow) -> str:
-    intent = (attempt.conversation or {}).get("intent")
-    what = {"verify": "Verification alone", "compact": "A compaction"}.get(
-        intent or "", f"An attempt by {attempt.agent}"
-    )
+    checks_only = attempts.intent_of(attempt) == "verify"
+    what = "Verification alone" if checks_only else f"An attempt by {attempt.agent}"
     parts = [f"### {what}", f"It ended as {attempt.status}. {attempt.reason or ''}".strip()]
     steered = select(orders.c.text).where(
         orders.c.attempt_id == attempt.id, orders.c.action == "steer", orders.c.delivered
     )
     said = [attempts.envelope_of(tx, attempt.id).message, *(row.text for row in tx.all(steered.order_by("number")))]
     parts += [f"It was told:\n{clip(text, _MESSAGE_CHARS)}" for text in said if text]
-    if attempt.result["summary"] and intent not in ("verify", "compact"):
+    if attempt.result["summary"] and not checks_only:
         parts.append(f"Its summary:\n{attempt.result['summary']}")
     return "\n\n".join(parts)

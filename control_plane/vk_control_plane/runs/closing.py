@@ -5,8 +5,10 @@ Every step is safe to repeat, since a crash may come between any two.
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import anyio
 from sqlalchemy import select, update
@@ -20,7 +22,8 @@ from vk_control_plane.store.database import Tx
 from vk_control_plane.workspaces import changes, pointers
 from vk_control_plane.workspaces.git import printable
 from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
-from vk_providers import reaping
+from vk_providers import reaping, untrusted
+from vk_providers.agents import KNOWN
 from vk_providers.runner.logins import SharedLogins
 from vk_schemas import Refusal
 from vk_schemas.envelope import TaskEnvelope
@@ -41,6 +44,7 @@ class Subject:
 
     envelope: TaskEnvelope
     worktree: Worktree
+    intent: str
 
     @classmethod
     def load(cls, tx: Tx, attempt_id: str) -> "Subject":
@@ -50,7 +54,7 @@ class Subject:
         worktree = Worktree.recorded(
             repository_of(board.find(tx, workspace.task_id, archived_too=True), workspace), workspace
         )
-        return cls(envelope, worktree)
+        return cls(envelope, worktree, attempts.intent_of(attempts.get(tx, attempt_id)))
 
 
 async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
@@ -62,6 +66,7 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
         pointers.reopen, plane.home.root, files.pointers, files.logins, work_files.agent_home
     )
     await anyio.to_thread.run_sync(SharedLogins.recover, work_files.agent_home, files.logins)
+    await anyio.to_thread.run_sync(_clear_settings, work_files.agent_home)
     await spool.catch_up(plane, attempt_id)
     await plane.store.write(lambda tx: broker.cancel(tx, attempt_id, "Its run has ended."))
     try:
@@ -72,13 +77,20 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
         if restored := await pointers.restore(subject.worktree.path, files.pointers):
             told = {"displaced": {printable(name): place for name, place in restored.items()}}
             await plane.store.write(lambda tx: journal.record_in_run(tx, attempt_id, "workspace.restored", told))
-        work = await _save(subject, outcome)
+        work = verdicts.Work() if subject.intent == "compact" else await _save(subject, outcome)
     except (Refusal, OSError) as error:
         work = verdicts.Work(problem=f"The work could not be committed. {error}")
     unfinished = [] if outcome["status"] == "complete" else await plane.store.read(partial(_unfinished, attempt_id))
     await plane.store.write(lambda tx: _record(tx, subject.envelope, outcome, work, unfinished))
     for spent in (files.spool, files.outcome, files.socket, files.key, files.pointers, files.intents):
         await anyio.Path(spent).unlink(missing_ok=True)
+
+
+def _clear_settings(agent_home: Path) -> None:
+    """They may hold a key, which a runner that was killed has left for the next agent to find."""
+    for name in {name for agent in KNOWN.values() for name in agent.settings_file}:
+        with suppress(OSError):
+            untrusted.clear(agent_home, name)
 
 
 def _unfinished(attempt_id: str, tx: Tx) -> list[Json]:
@@ -129,14 +141,19 @@ def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Wor
     attempt = attempts.get(tx, envelope.attempt_id)
     if attempt.ended:
         return
-    status, reason = verdicts.judge(
-        outcome, work, envelope.commit_policy, stop_requested=attempt.stop_requested, fault=attempt.reason
-    )
+    intent = attempts.intent_of(attempt)
+    policy = "allowed" if intent == "compact" else envelope.commit_policy
+    status, reason = verdicts.judge(outcome, work, policy, stop_requested=attempt.stop_requested, fault=attempt.reason)
     if unfinished:
         journal.append_to_run(tx, attempt.id, unfinished)
     summary = outcome["summary"]
-    if (attempt.conversation or {}).get("intent") in ("verify", "compact"):  # the work is still the last agent's
-        summary = attempts.newest_first(tx, attempt.task_id)[1].result["summary"]
+    if intent == "verify":  # the work is still the last agent's
+        last = next(row for row in attempts.on_the_work(tx, attempt.task_id) if attempts.intent_of(row) != "verify")
+        summary = last.result["summary"]
+        if not reason and last.status != "complete" and not last.result["verification"]:
+            reason = (
+                f"The checks pass, but the work may be unfinished. The agent's run was {last.status}: {last.reason}"
+            )
     result = {
         "summary": summary,
         "verification": outcome["verification"],
@@ -155,6 +172,6 @@ def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Wor
     told = present(status=status, reason=reason, commit=work.commit, changedFileCount=len(work.changed))
     journal.record_in_run(tx, attempt.id, kind, told)
     task = board.find(tx, attempt.task_id, archived_too=True)
-    if task.status != task_status:
+    if task.status != task_status and intent != "compact":
         board.change(tx, task, {"status": task_status})
     log.info("run ended", extra={"attemptId": attempt.id, "taskId": task.id, "status": status})

@@ -61,7 +61,7 @@ async def continue_task(call: Call, args: ContinueTask) -> Reply:
         return task, list(attempts.newest_first(tx, task.id)), policy_for(tx, task)
 
     task, history, policy = await call.read(read)
-    last = history[0] if history else None
+    last = next((attempt for attempt in history if attempts.intent_of(attempt) != "compact"), None)
     agent = args.agent or (last.agent if last else None)
     if last and (last.status, last.agent) == ("complete", agent) and not (args.message or args.comments):
         raise Refusal("The last run is complete, so there is nothing to send back. Give a `message` or `comments`.")
@@ -125,6 +125,8 @@ async def verify_task(call: Call, args: VerifyTask) -> Reply:
 
     task, last, policy = await call.read(read)
     checked = await planning.survey(call, last.agent, task.repo, task.base_branch, task.project, checks_only=True)
+    if checked.leaks:
+        raise Refusal("\n".join(checked.leaks))
     if args.add:
         lines = [*(line["command"] for line in task.verify or []), *args.add]
         await invoke(call, "update_task", {"id": task.id, "verify": lines})

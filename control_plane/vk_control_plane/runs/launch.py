@@ -15,7 +15,7 @@ from sqlalchemy import delete, insert
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import new_run_handle
-from vk_control_plane.runs import background, briefing, prompt
+from vk_control_plane.runs import attempts, background, briefing, prompt
 from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.runs.planning import Plan, startable
 from vk_control_plane.runs.supervisor import supervise
@@ -37,7 +37,7 @@ from vk_schemas.values import Json, digest, now, random_id
 
 async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Json:
     async with call.plane.lock(task_id):
-        task, workspace, setup = await call.read(lambda tx: _circumstances(tx, task_id))
+        task, workspace, setup = await call.read(lambda tx: _circumstances(tx, task_id, opening))
         known, news, history = await call.read(lambda tx: _told(tx, task_id, opening))
         head = await checked.repo.commit_at(f"refs/heads/{branch_for(task_id)}")
         worktree = Worktree.on_disk(checked.repo, workspace)
@@ -105,7 +105,9 @@ async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Js
     }
 
 
-def _circumstances(tx: Tx, task_id: str) -> tuple[AnyRow, AnyRow | None, Json]:
+def _circumstances(tx: Tx, task_id: str, opening: Opening) -> tuple[AnyRow, AnyRow | None, Json]:
+    if opening.request_key is not None and (earlier := attempts.started_by(tx, opening.request_key)):
+        raise Refusal(f"That `requestKey` has already started {earlier.id}.")
     task = startable(tx, task_id)
     return task, workspace_of(tx, task_id), setup_of(tx, task.repo)
 
@@ -113,6 +115,8 @@ def _circumstances(tx: Tx, task_id: str) -> tuple[AnyRow, AnyRow | None, Json]:
 def _told(tx: Tx, task_id: str, opening: Opening) -> tuple[TaskEnvelope | None, str | None, str | None]:
     """What the agent knows, what has happened since, and all that has happened, in case it knows nothing after all."""
     continued = opening.parent_id if opening.continues else None
+    while continued and attempts.intent_of(source := attempts.get(tx, continued)) == "compact":
+        continued = source.parent_id  # since it was told nothing
     known = background.understood(tx, continued) if continued else None
     history = background.brief(tx, task_id, None) if opening.or_afresh else None
     return known, background.brief(tx, task_id, continued), history
@@ -220,8 +224,6 @@ def _record(
         if "error" in entry:
             told = {"serverId": entry["serverId"], "error": entry["error"]}
             journal.record_in_run(tx, envelope.attempt_id, "tool_server.degraded", told)
-    board.change(
-        tx,
-        task,
-        {"status": "in-progress", "base_branch": envelope.workspace.base_branch, "search_path": launch["env"]["PATH"]},
-    )
+    begun = {"base_branch": envelope.workspace.base_branch, "search_path": launch["env"]["PATH"]}
+    if opening.intent != "compact":
+        board.change(tx, task, {"status": "in-progress", **begun})

@@ -58,9 +58,7 @@ def _subject(tx: Tx, args: ControlConversation) -> tuple[AnyRow, Json | None]:
         raise Refusal("`sourceAttemptId` and `attemptId` name different attempts. Give one of them.")
     attempt = attempts.find(tx, args.id, named := args.source_attempt_id or args.attempt_id)
     if not named and attempt.ended:
-        spoken = (
-            a for a in attempts.newest_first(tx, attempt.task_id) if (a.conversation or {}).get("intent") != "verify"
-        )
+        spoken = (a for a in attempts.newest_first(tx, attempt.task_id) if attempts.intent_of(a) != "verify")
         attempt = next(spoken)
     if args.action not in ("steer", "interrupt"):
         reached = (
@@ -92,6 +90,8 @@ async def control_agent_conversation(call: Call, args: ControlConversation) -> R
         _require(attempt.agent, manifest, *needed)
     if obstacle:
         raise LifecycleRefusal(obstacle)
+    if not manifest and action not in ("interrupt", "close"):
+        raise LifecycleRefusal("unsupported", "An earlier Veritas started this run, which takes no order but to stop.")
 
     if action == "steer" or (action == "compact" and not attempt.ended):
         delivered = await orders.give(call, attempt.id, action, args.message or "", args.request_key)

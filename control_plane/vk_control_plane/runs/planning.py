@@ -28,6 +28,7 @@ class Plan:
     backend: str | None  # of its sandbox
     hidden: list[str]
     tools: Provision
+    brokered: list[str]  # the variables that are credentials' sources
     runtime: Json  # its `provider-runtime-manifest/v1`
 
     @property
@@ -35,13 +36,16 @@ class Plan:
         return next(iter(self.runtime["models"]), None)
 
     @property
-    def blockers(self) -> list[str]:
-        leaks = [
+    def leaks(self) -> list[str]:
+        return [
             f"{name} is a credential's source, and the profile's `--env {name}` would hand it to the agent. Drop it."
-            for name in self.tools.brokered_variables
+            for name in self.brokered
             if name in self.profile.env
         ]
-        return self.tools.blockers + leaks + list(self._beyond_it())
+
+    @property
+    def blockers(self) -> list[str]:
+        return self.tools.blockers + self.leaks + list(self._beyond_it())
 
     def _beyond_it(self) -> Iterator[str]:
         name, asks, probe = self.profile.name, self.installation.agent.asks, self.runtime["probe"]
@@ -112,8 +116,9 @@ async def survey(
     instructions = await bases.instructions(git, base.commit)
     who = {"agent": profile.name, "project": project, "role": profile.role}
     tools = await provide(call.plane, [] if checks_only else profile.tool_servers, call.caller.env, **who)
-    manifest = runtime.manifest(profile, {"at": now(), "found": {}}) if checks_only else await ready.manifest()
-    return Plan(profile, found, git, base, instructions, ready.backend, ready.hidden, tools, manifest)
+    unprobed = {"at": now(), "error": "It was not probed, since this run does not start it."}
+    manifest = runtime.manifest(profile, unprobed) if checks_only else await ready.manifest()
+    return Plan(profile, found, git, base, instructions, ready.backend, ready.hidden, tools, ready.sources, manifest)
 
 
 def approved(checked: Plan, required: Sequence[str] = ()) -> Plan:

@@ -31,7 +31,7 @@ from vk_schemas.limits import BRIDGE_SECONDS, MIB
 from vk_schemas.lines import encode
 from vk_schemas.runner import PROTOCOL, Order, Permission, Question, Report, verify_action
 from vk_schemas.tools import Rule
-from vk_schemas.values import Json, fingerprint, present
+from vk_schemas.values import Json, fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -159,25 +159,9 @@ class _Supervisor:
             return await self._answer(question["id"], {"error": _UNCONNECTED})
         try:
             ref, commit = await self._subject.worktree.snapshot(f"{self._id}/turn-{question['snapshot']}")
-            await self._answer(question["id"], present(ref=ref, commit=commit, verified=await self._verified(commit)))
+            await self._answer(question["id"], {"ref": ref, "commit": commit})
         except (Refusal, OSError) as error:
             await self._answer(question["id"], {"error": f"The work could not be snapshotted. {error}"})
-
-    async def _verified(self, snapshot: str) -> list[Json] | None:
-        """A turn that only talked need not wait for the same checks of the same files."""
-        envelope, repo = self._subject.envelope, self._subject.worktree.repo
-
-        def read(tx: Tx) -> Json | None:
-            if not (attempts.get(tx, self._id).conversation or {}).get("parentConversationId"):
-                return None
-            previous = attempts.newest_first(tx, envelope.subject.id)[1]
-            same = attempts.envelope_of(tx, previous.id).verification_gates == envelope.verification_gates
-            return previous.result if same and previous.status == "complete" else None
-
-        result = await self._plane.store.read(read) if envelope.verification_gates else None
-        if result and await repo.tree_of(result["snapshot"]) == await repo.tree_of(snapshot):
-            return list(result["verification"])
-        return None
 
     async def _answer(self, question_id: str, answer: object) -> None:
         await self._sender.send(encode({"id": question_id, "answer": answer}))

@@ -1,5 +1,6 @@
 """Any agent that speaks the Agent Client Protocol, version 1, on stdio."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from vk_schemas import __version__
 from vk_schemas.runner import Attachment, Decision, Program
 from vk_schemas.values import Json, present
 
+_MENTION = re.compile(r"""@(?=["']?([^\s"'\0]{1,4096}))""")
 _CHUNKS = {"agent_message_chunk": "message.delta", "agent_thought_chunk": "reasoning.delta"}
 _ROUTINE = {"available_commands_update", "config_option_update", "current_mode_update", "session_info_update"}
 # Never `allow_always`: the agent would stop asking, and nothing that followed would meet the policy.
@@ -23,6 +25,7 @@ _OPTIONS = {"approved": ("allow_once",), "rejected": ("reject_once", "reject_alw
 class Acp(JsonRpcAdapter):
     protocol = "acp/1"
     offers = frozenset({"run.streaming", "run.approvals", "tool.calls", "tool.mcp"})
+    probes = frozenset({"run.resume", "run.fork", "run.compact", "prompt.image", "usage.tokens"})
     relays_notes = False
     reports_failures = False
 
@@ -58,7 +61,7 @@ class Acp(JsonRpcAdapter):
             "run.compact": resumes and "compact" in self.program["quirks"],
             "prompt.image": _has(able, "promptCapabilities", "image"),
         }
-        return Evidence(version, found)
+        return Evidence(version, found | ({"usage.tokens": True} if "usage" in self.program["quirks"] else {}))
 
     async def open(self) -> None:
         able, version = await self._greet()
@@ -107,10 +110,9 @@ class Acp(JsonRpcAdapter):
         shown = [{"type": "image", "mimeType": image["mimeType"], "data": image["data"]} for image in images]
         self._replaying = self._rejected = False
         self.turn_begun.set()
-        content: list[Json] = [{"type": "text", "text": prompt}, *shown]
-        if "@" in prompt and self.program["quirks"].get("mentions"):
-            task = {"type": "resource", "resource": {"uri": "veritas:task", "text": prompt}}
-            content[:1] = [{"type": "text", "text": "Do what the attached text says."}, task]
+        if self.program["quirks"].get("mentions"):
+            prompt = _MENTION.sub(self._defused, prompt)
+        content = [{"type": "text", "text": prompt}, *shown]
         result = await self.request("session/prompt", {"sessionId": self._session_id, "prompt": content})
         self._calls.end_turn()
         if isinstance(usage := result.get("usage") or (result.get("_meta") or {}).get("usage"), dict):
@@ -121,6 +123,11 @@ class Acp(JsonRpcAdapter):
         # Some agents call a turn that ends at a rejection cancelled.
         if result.get("stopReason") not in ("end_turn", *["cancelled"] * self._rejected):
             raise AgentFailed(f"The agent stopped before it finished: {result.get('stopReason')}.")
+
+    def _defused(self, mention: re.Match[str]) -> str:
+        """A zero-width space keeps it from reading a file outside the worktree, and `@decorator` stays as it was."""
+        places = self.resolve([mention[1], mention[1].partition(":")[0]])
+        return "@" if all(Path(place).is_relative_to(self.host.worktree) for place in places) else "@\u200b"
 
     async def compact(self) -> None:
         await self.turn(self.program["quirks"]["compact"])

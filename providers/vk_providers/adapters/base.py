@@ -43,12 +43,13 @@ class Evidence:
     """What a probe found out about an installed agent."""
 
     version: str | None
-    found: dict[str, bool] = field(default_factory=dict)  # by capability
+    found: dict[str, bool] = field(default_factory=dict)  # by capability; one that is left out is unknown
 
 
 class Adapter(ABC):
     protocol: ClassVar[str]
-    offers: ClassVar[frozenset[str]]  # the capabilities that it has with any agent; its probe finds the others
+    offers: ClassVar[frozenset[str]]  # the capabilities that it has with any agent
+    probes: ClassVar[frozenset[str]] = frozenset()  # those that depend on the agent
     relays_notes: ClassVar[bool] = True  # a rejection can carry the reviewer's note
     reports_failures: ClassVar[bool] = True  # a turn that ends well really did
     elsewhere: ClassVar[bool] = False  # the agent is no child of ours, so nothing here can confine it
@@ -126,12 +127,22 @@ class Adapter(ABC):
     def diff(self, path: str, old: str | None, new: str) -> Json:
         return {"path": str(self.host.worktree / path), "oldText": old, "newText": new}
 
+    def _diffs_in(self, action: Action) -> list[Json] | None:
+        """For an agent that sends none, from arguments that its editing tools have in common with others'."""
+        if action["kind"] == "edit" and action["paths"]:
+            match action["input"]:
+                case {"old_string": str(old), "new_string": str(new)} | {"oldString": str(old), "newString": str(new)}:
+                    return [self.diff(action["paths"][0], old or None, new)]
+                case {"content": str(new)}:
+                    return [self.diff(action["paths"][0], None, new)]
+        return None
+
     def started(self, call_id: str, action: Action, *, bridged: bool = False, **shown: object) -> None:
         """A call through the bridge is marked, since the daemon records it too.
 
         `shown` is for editors, in ACP's terms: `toolKind`, `title`, `locations` and `diffs`.
         """
-        self._diffs[call_id] = shown.get("diffs")
+        self._diffs[call_id] = shown["diffs"] = shown.get("diffs") or self._diffs_in(action)
         self.host.emit("tool.started", present(toolCallId=call_id, **action, bridged=bridged or None, **shown))
 
     def finished(self, call_id: str, output: object, *, failed: bool, **shown: object) -> None:

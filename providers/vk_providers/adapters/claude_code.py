@@ -53,6 +53,7 @@ _SHOWN_BY = {
 class ClaudeCode(JsonLinesAdapter):
     protocol = "claude-code-stream-json"
     offers = frozenset({"run.streaming", "run.approvals", "tool.calls", "usage.tokens", "prompt.image"})
+    probes = frozenset(_SHOWN_BY)
     takes_images = True
 
     def __init__(self, program: Program, host: Host) -> None:
@@ -90,7 +91,6 @@ class ClaudeCode(JsonLinesAdapter):
         blocks = [*({"type": "image", "source": source} for source in sources), {"type": "text", "text": prompt}]
         self._in_turn = True
         await self.send({"type": "user", "message": {"role": "user", "content": blocks if images else prompt}})
-        self.turn_begun.set()
         result = await self.reply("result")
         if _failed(result):
             cause = result.get("result") or "; ".join(map(str, result.get("errors", []))) or result.get("subtype")
@@ -131,6 +131,7 @@ class ClaudeCode(JsonLinesAdapter):
             case {"type": "system", "subtype": "init"}:
                 self._model = message["model"]
                 self.opened(message["session_id"], self._model, message.get("claude_code_version"))
+                self.turn_begun.set()
             case {"type": "system", "subtype": "compact_boundary"}:
                 self._compacted = True
                 self.measure_context(message.get("compact_metadata", {}).get("post_tokens"))
@@ -189,7 +190,7 @@ class ClaudeCode(JsonLinesAdapter):
             case {"type": "tool_use", "id": call_id, "name": name, "input": arguments}:
                 action, bridged = self._action(name, arguments), name.startswith(f"mcp__{BRIDGE}__")
                 kind = _SHOWN_AS.get(name)
-                self.started(call_id, action, bridged=bridged, toolKind=kind, diffs=self._changes(name, arguments))
+                self.started(call_id, action, bridged=bridged, toolKind=kind)
                 if name == "TodoWrite" and not message.get("parent_tool_use_id"):
                     self.plan((todo["content"], todo["status"]) for todo in arguments["todos"])
             case {"type": "tool_result", "tool_use_id": call_id}:
@@ -201,14 +202,6 @@ class ClaudeCode(JsonLinesAdapter):
                     case {"filePath": str(path), "originalFile": str(old), "content": str(new)}:
                         diffs = [self.diff(path, old, new)]
                 self.finished(call_id, output, failed=bool(block.get("is_error")), diffs=diffs)
-
-    def _changes(self, tool: str, arguments: Json) -> list[Json] | None:
-        match tool, arguments:
-            case "Edit", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
-                return [self.diff(path, old or None, new)]
-            case "Write", {"file_path": str(path), "content": str(new)}:
-                return [self.diff(path, None, new)]
-        return None
 
     def _action(self, tool: str, arguments: Json) -> Action:
         kind, key = _TOOLS.get(tool, ("tool", ""))

@@ -39,6 +39,7 @@ _DECLINED: dict[str, Json] = {
 class CodexAppServer(JsonRpcAdapter):
     protocol = "codex-app-server/v2"
     offers = frozenset({"run.streaming", "run.approvals", "tool.calls", "tool.mcp", "usage.tokens", "prompt.image"})
+    probes = frozenset(_METHODS)
     takes_images = True
 
     def __init__(self, program: Program, host: Host) -> None:

@@ -23,6 +23,7 @@ _SPOKEN = {"agent_message": "message.delta", "reasoning": "reasoning.delta"}
 class CodexExec(JsonLinesAdapter):
     protocol = "codex-exec-json"
     offers = frozenset({"run.streaming", "tool.calls", "tool.mcp", "usage.tokens", "prompt.image"})
+    probes = frozenset({"run.resume", "run.fork"})
     takes_images = True
 
     _running: set[str]

@@ -21,6 +21,7 @@ _UNFINISHED = ("queued", "running", "blocked")
 class OpenClaw(Adapter):
     protocol = "openclaw-tools-invoke"
     offers = frozenset({"run.callback", "tool.calls"})
+    probes = frozenset({"run.resume", "run.steer"})
     elsewhere = True
 
     def __init__(self, program: Program, host: Host) -> None:

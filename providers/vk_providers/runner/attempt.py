@@ -15,7 +15,6 @@ from vk_providers.runner.link import Link
 from vk_schemas.limits import RUN_OUTPUT_BYTES
 from vk_schemas.runner import Check, Ending, Launch, Outcome, verify_action
 from vk_schemas.text import clip
-from vk_schemas.values import Json
 
 
 class Attempt:
@@ -100,28 +99,25 @@ class Attempt:
             self._host.sync_logins()
             await self._conversation.hold(self._take_snapshot)
             self._gave_up = self._host.rejection is not None
-        if self._ending:
+        if self._ending or self._launch["intent"] == "compact":
             return
         reaping.reap(self._launch["attemptId"])  # nothing may change the files once they are recorded
         self._take_back_logins()
-        snapshot = await self._take_snapshot()
-        self._snapshot, self._checks = snapshot["commit"], snapshot.get("verified", [])
-        for line in [] if self._checks else self._launch["verify"]:
+        self._snapshot = await self._take_snapshot()
+        for line in self._launch["verify"]:
             self._checks.append(await self._verify(line))
         if failed := [check for check in self._checks if not check["passed"]]:
             how = "did not finish" if failed[0]["exitCode"] is None else processes.describe_exit(failed[0]["exitCode"])
             self._end("failed", f"Verification failed: `{failed[0]['command']}` {how}.")
 
-    async def _take_snapshot(self) -> Json:
-        """Its `commit`, and the checks that these very files have `verified` with already."""
+    async def _take_snapshot(self) -> str:
         turn = next(self._turns)
         self._host.spool.end_message()
-        answer: Json = await self._link.ask({"id": f"snapshot-{turn}", "snapshot": turn})
+        answer = await self._link.ask({"id": f"snapshot-{turn}", "snapshot": turn})
         if "commit" not in answer:
             raise AgentFailed(answer.get("error", "The snapshot was cancelled."))
-        told = {"turn": turn, "ref": answer["ref"], "commit": answer["commit"]}
-        self._host.emit("workspace.checkpoint.created", told | ({"unchanged": True} if "verified" in answer else {}))
-        return answer
+        self._host.emit("workspace.checkpoint.created", {"turn": turn, **answer})
+        return str(answer["commit"])
 
     async def _verify(self, line: str) -> Check:
         decision = await self._host.permit(verify_action(line))

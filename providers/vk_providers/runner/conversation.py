@@ -75,15 +75,22 @@ class Conversation:
 
     async def _compact_quietly(self) -> None:
         """What the agent says about it is no summary of its work."""
-        spool = self._host.spool
-        spool.end_message()
-        reply = spool.reply
-        await self.adapter.compact()
-        spool.end_message()
-        if failure := model_failure(spool.reply if spool.reply != reply else "", "", "", used_tools=False):
-            raise AgentFailed(f"The agent's model failed: {failure}")
-        spool.reply = reply
-        self._host.emit("conversation.compacted", {})
+        host = self._host
+        host.spool.end_message()
+        before, host.spool.reply = (host.spool.reply, host.last_chunk, host.rejection), ""
+        try:
+            await self.adapter.compact()
+            host.spool.end_message()
+            if failure := model_failure(host.spool.reply, "", "", used_tools=False):
+                raise AgentFailed(f"The agent's model failed: {failure}")
+            host.emit("conversation.compacted", {})
+        except AgentFailed as failure:
+            if self._launch["intent"] == "compact":
+                raise
+            host.emit("run.error", {"error": f"The conversation was not compacted. {failure}"})  # the work stands
+        finally:
+            host.spool.end_message()
+            host.spool.reply, host.last_chunk, host.rejection = before
 
     async def obey(self) -> None:
         async with anyio.create_task_group() as orders:
@@ -91,8 +98,8 @@ class Conversation:
                 orders.start_soon(self._settle, order)
 
     async def _settle(self, order: Order) -> None:
-        if self._takes_orders and order["action"] == "steer":
-            await self.adapter.turn_begun.wait()
+        while self._takes_orders and order["action"] == "steer" and not self.adapter.turn_begun.is_set():
+            await self.adapter.turn_begun.wait()  # by when a fresh conversation may have taken its place
         delivered = self._takes_orders and await self._carry_out(order)
         self._host.emit("order.settled", {"orderId": order["id"], "delivered": delivered})
 

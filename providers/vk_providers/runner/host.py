@@ -1,7 +1,9 @@
 """What an adapter may do: record events, and ask whether an action is allowed."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -39,6 +41,8 @@ class RunHost:
         self._link = link
         self._written = anyio.Event()
         self._numbers = count(1)
+        self._under_review: list[str] = []  # the calls that open requests are about
+        self._deferred: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         self.spool = Spool(home.run(launch["attemptId"]), self.redactor, lambda: self._written.set())
         self.used_tools = False
         self.last_chunk = ""  # not redacted
@@ -46,6 +50,9 @@ class RunHost:
         self.sync_logins()
 
     def emit(self, kind: str, payload: Json) -> None:
+        if "toolCallId" in payload and (call := self._name(payload["toolCallId"])) in self._under_review:
+            self._deferred[call][kind] = payload  # an editor would show it in place of what the person is asked
+            return
         if kind == "tool.started":
             self.used_tools, self.rejection, self.last_chunk = True, None, ""
         self.sync_logins()
@@ -76,7 +83,8 @@ class RunHost:
             self.spool.end_message()
             self.spool.flush()
             permission = Permission(action=shown, actionHash=fingerprint(action), subjectHash=fingerprint(subject))
-            decision = await self._link.ask({"id": f"permission-{next(self._numbers)}", "permission": permission})
+            with self._reviewing(call_id):
+                decision = await self._link.ask({"id": f"permission-{next(self._numbers)}", "permission": permission})
             self.sync_logins()  # the user's may have been refreshed during the wait
         if "rule" in decision:
             self.emit("policy.decided", {"action": clip(shown["summary"], 1000), **decision})
@@ -85,6 +93,19 @@ class RunHost:
         elif decision["outcome"] == "cancelled":  # only a stop does that, and the order itself may be a moment behind
             self._link.stop_requested.set()
         return decision
+
+    def _name(self, call_id: object) -> str:
+        return self.redactor.text(str(call_id))
+
+    @contextmanager
+    def _reviewing(self, call_id: str | None) -> Iterator[None]:
+        self._under_review.append(call := "" if call_id is None else self._name(call_id))
+        try:
+            yield
+        finally:
+            self._under_review.remove(call)
+            for kind, payload in self._deferred.pop(call, {}).items():
+                self.emit(kind, payload)
 
     def sync_logins(self) -> None:
         if secrets := self.logins.sync():

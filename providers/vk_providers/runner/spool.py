@@ -25,6 +25,7 @@ class Spool:
         self._streams: dict[str, StreamRedactor] = defaultdict(lambda: StreamRedactor(redactor))
         self._chunk_kind = ""
         self._chunks: list[str] = []
+        self._halves: dict[str, str] = {}
         self._count = 0
         self._reply_ended = False
         self.bytes_written = 0
@@ -33,6 +34,10 @@ class Spool:
 
     def stream(self, kind: str, text: str) -> None:
         """Add a chunk of running text. Chunks that arrive together become one event."""
+        if half := self._halves.pop(kind, ""):
+            text = (half + text[:1]).encode("utf-16", "surrogatepass").decode("utf-16", "replace") + text[1:]
+        if "\ud800" <= text[-1:] <= "\udbff":  # JavaScript can cut a string in the middle of a character
+            text, self._halves[kind] = text[:-1], text[-1]
         if kind != self._chunk_kind:
             self._join_chunks()
             self._chunk_kind = kind
