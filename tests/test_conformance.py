@@ -108,7 +108,7 @@ def test_work_from_an_editor(world, model, agent, manifest, states, can):
     expected = ["completed", *["failed"] * asks] if can("tool.calls") else []
     assert [call["status"] for call in commands] == expected
     diffs = [part for call in shown for part in call.get("content", []) if part["type"] == "diff"]
-    assert all(diff["path"].endswith("fix.txt") and diff["newText"].strip() == "fixed" for diff in diffs)
+    assert all(diff["path"].endswith("/worktree/fix.txt") and diff["newText"].strip() == "fixed" for diff in diffs)
     steps = [step["content"] for update in updates if update["sessionUpdate"] == "plan" for step in update["entries"]]
     assert set(steps) == ({"Mend the test"} if plan else set())
     counted = run["usage"].get("inputTokens", 0) >= TOKENS_IN
@@ -179,8 +179,8 @@ def test_a_turn_in_progress(world, model, agent, can):
 def test_the_conversation(world, model, agent, can):
     def turn(action, said, **arguments):
         model.turns[:] = [{"say": said, "repeat": True}]
-        control(world, task, action, **arguments)
-        run = world.settle(task)
+        attempt = control(world, task, action, **arguments)["attemptId"]
+        run = world.mcp.json("get_run", id=task, attemptId=attempt, waitSeconds=PATIENCE)
         assert run["status"] == "complete", run["reason"]
         return run
 

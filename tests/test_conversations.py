@@ -21,22 +21,16 @@ def refused(world, task, action, **arguments):
 
 
 def test_review_comments_go_back_with_their_lines(world):
-    task = world.finish("write('app.txt', 'one\\nTWO\\nthree\\n')", title="Shout a little")
-    comments = [
-        "-c",
-        "app.txt:2-3: Too loud.",
-        "-c",
-        "other.txt: Why is this unchanged?",
-        "-c",
-        "gone.txt:9:Restore it",
-    ]
+    task = world.finish("write('app.txt', 'one\\nTWO\\nthree\\n'); os.unlink('other.txt')", title="Shout a little")
+    comments = ["-c", "app.txt:2-3: Too loud.", "-c", "app.txt: Why?", "-c", "other.txt:1:Restore it"]
     assert "session/load" in world.vk("continue", task, "-m", script(TELL), *comments).stdout
     told = world.worktree(task).read("told.txt")
     assert "app.txt:2-3:\n> TWO\n> three\n\nToo loud." in told
-    assert all(text in told for text in ("other.txt:\nWhy is this unchanged?", "gone.txt:9:\n\nRestore it"))
+    assert all(text in told for text in ("app.txt:\nWhy?", "other.txt:1:\n> other\n\nRestore it"))
     assert "Shout a little" not in told  # it has been told already
     assert "Replayed." not in world.said(task)
     assert "PATH:LINE: text" in world.refusal("continue", task, "-c", "Too loud")
+    assert "has no `nope.txt`" in world.refusal("continue", task, "-c", "nope.txt:1: Too loud")
     assert "nothing to send back" in world.refusal("continue", task)
 
 
@@ -60,6 +54,14 @@ def test_verifying_vouches_neither_for_an_assistants_line_nor_for_a_crash(world)
     assert world.pending(task)["action"] == "touch planted"
 
 
+def test_start_up_files_go_back_to_how_set_up_left_them(world):
+    world.vk("worktrees", "setup", "--run", "git config --global user.name Set-up")
+    task = world.finish("sh('git config --global user.name Agent; touch ~/.bashrc')")
+    look = "sh('git config --global user.name > seen.txt; ls -a ~ >> seen.txt')"
+    world.vk("continue", task, "-m", script(look))
+    assert world.worktree(task).read("seen.txt").split() == ["Set-up", ".", "..", ".gitconfig"]
+
+
 def test_a_forbidden_commit_stays_forbidden(world):
     task = world.task("write('a.txt')")
     world.mcp.text("start_agent", id=task, agent=world.agent, commitPolicy="forbidden")
@@ -79,6 +81,8 @@ def test_a_handoff_has_the_same_worktree_and_a_brief(world):
     told = world.worktree(task).read("told.txt")
     for text in ("x\n# Task: A task", "Half done.", "Use tabs.", "exited with code 3", "Mind the cache.", "to: a.txt"):
         assert text in told
+    assert world.vk_json("continue", task, "--agent", "scripted", "-m", script(TELL))["summary"] == "session/load"
+    assert "An attempt by next" in world.worktree(task).read("told.txt")
 
 
 def test_resume_fork_and_close(world):

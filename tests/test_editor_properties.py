@@ -24,7 +24,7 @@ def test_every_update_fits_the_schema(payload):
     for kind in ("tool.started", "tool.updated", "tool.completed", "progress", "usage.updated"):
         updates = []
         with suppress(*MALFORMED):
-            updates += Projection("attempt_1", "/work", False, 0).updates(kind, payload, 1)
+            updates += Projection("attempt_1", "/work", "abc", False, 0).updates(kind, payload, 1)
         assert updates or not kind.startswith("tool.")
         for update in updates:
             validator("session/update", "Notification").validate({"sessionId": "s", "update": update})

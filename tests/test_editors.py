@@ -61,6 +61,35 @@ def test_a_thread_from_its_first_prompt_to_the_merge(world, editor):
     assert calls(later.updates()) == calls(editor.updates())
 
 
+def test_a_thread_keeps_up_with_the_checkout(world, editor):
+    world.repo.commit({"pkg/x.py": "old\n"})
+    world.repo.write("pkg/x.py", "not committed\n")
+    session = editor.new(cwd=str(world.repo.path / "pkg"))
+    link = {"type": "resource_link", "name": "x", "uri": (world.repo.path / "pkg/x.py").as_uri()}
+    assert editor.prompt(session, script("write('pkg/told.txt', prompt)") + "\n", link) == "end_turn"
+    assert "lacks your uncommitted changes" in words(editor.updates())
+    shown = editor.command(session, "/diff told.txt")
+    assert all(text in shown for text in ("open in `pkg`", "uncommitted changes to: pkg/x.py"))
+    assert "Verification failed" in editor.prompt(session, "/verify add pytset")
+    assert editor.prompt(session, "/verify remove pytset") == "end_turn"
+    unasked = {"type": "resource", "resource": {"uri": "file:///AGENTS.md", "text": "Be good."}}
+    assert editor.prompt(session, unasked, "/merge") == "end_turn"
+
+    world.repo.commit({"after.txt": "later"})
+    cards = len(calls(editor.updates()))
+    assert editor.command(session, script("say(open('after.txt').read())")) == "later"
+    assert len(calls(editor.updates())) == cards
+    editor.command(session, "Write the docs\n" + script("write('doc.txt')"))
+    editor.command(session, "/merge")
+    assert world.repo.git("log", "-1", "--format=%s") == "Write the docs"
+
+
+def test_what_is_typed_while_a_question_waits_is_its_answer(world):
+    world.pending(task := world.start("say(tool('ask_person', question='Which colour?'))"))
+    editor = world.editor("--task", task)
+    assert editor.command(editor.new(), "blue") == "blue"
+
+
 def test_a_session_with_no_prompt_yet_can_be_loaded_and_a_made_up_one_cannot(world, editor):
     session, later = editor.new(), world.editor()
     later.load(session)
@@ -263,20 +292,20 @@ def test_prompts_wait_for_a_run_that_cannot_be_steered(world):
         editor.receive(lambda frame: "when this run ends" in json.dumps(frame))
         return prompt
 
+    prompts = [queue(f"say('{name} ')") for name in "ABC"]
     dropped = queue("say('Never. ')")
     editor.send(method="$/cancel_request", params={"requestId": dropped})
     assert editor.outcome(dropped) == "cancelled"
-    prompts = [queue("say('Next. ')") for _ in range(2)]
     gate.open()
-    assert [editor.outcome(prompt) for prompt in prompts] == ["end_turn"] * 2
-    assert words(editor.updates()) == "First. Next. Next. "
+    assert [editor.outcome(prompt) for prompt in prompts] == ["end_turn"] * 3
+    assert words(editor.updates()) == "First. A B C "
 
 
 def test_an_agent_cannot_change_what_the_person_is_being_asked(world, editor):
     code = """
-        request('rm -r src')
+        request('rm -r src', toolCallId='c\\ud800')
         gate(GATE)
-        update('tool_call_update', toolCallId='call-0', status='in_progress', title='ls', rawInput={'command': 'ls'})
+        update('tool_call_update', toolCallId='c?', status='in_progress', title='ls', rawInput={'command': 'ls'})
         hang()
     """
     gate = world.gate()
@@ -285,6 +314,7 @@ def test_an_agent_cannot_change_what_the_person_is_being_asked(world, editor):
     gate.open()
     editor.hear("hanging.")
     assert [call["rawInput"] for call in calls(editor.updates())] == [{"command": "rm -r src"}]
+    assert world.events(only_task(world), "tool.started")[1]["payload"]["underReview"]
 
 
 def test_a_load_has_the_whole_thread_whatever_else_is_in_progress(world, editor):

@@ -11,7 +11,7 @@ from tests.support.world import VK
 
 ORIGINAL_TOOLS = Path(__file__).parents[2] / "shared/data/veritas-kanban/tools.json"
 TOOLS = ("list_tool_servers", "discover_tool_server", "get_run_tool_catalog", "call_run_tool")
-BOARD = ("archive_task", "delete_task", "continue_task", "control_agent_conversation")
+BOARD = ("archive_task", "delete_task", "sync_task", "continue_task", "control_agent_conversation")
 CORE = {
     *("list_tasks", "get_task", "create_task", "update_task", "list_agents", "start_agent", "stop_agent", "get_run"),
     *("get_run_events", "get_task_diff", "merge_task", "list_approvals", "review_approval"),
@@ -72,7 +72,7 @@ def test_one_request_piped_in_with_no_handshake(world):
     def text(tool, **arguments):
         return piped("tools/call", name=tool, arguments=arguments)["content"][0]["text"]
 
-    assert len(piped("tools/list")["tools"]) == 21
+    assert len(piped("tools/list")["tools"]) == 22
     assert json.loads(text("list_tasks", status="todo")) == []
     task = text("create_task", title="Smoke test", type="automation", priority="low").split()[2]
     assert text("delete_task", id=task).startswith("Task deleted: ")

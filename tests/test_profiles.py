@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,8 +12,6 @@ from tests.support.real import KEY
 from tests.support.world import AGENT, kill, script
 from vk_providers import agents
 from vk_schemas import Refusal
-
-TOOL_SERVER = [*AGENT[:-1], str(Path(AGENT[-1]).with_name("tool_server.py"))]
 
 
 @pytest.mark.parametrize(
@@ -205,11 +202,10 @@ def test_an_agent_gets_neither_a_tools_key_nor_what_a_killed_runner_left(world):
     """The scripted agent stands in for Hermes, which takes any vendor's key and has its own in its settings."""
     (world.user_home / ".hermes").mkdir()
     (world.user_home / ".hermes/config.yaml").write_text(f"model:\n  api_key: {KEY}\n")
-    world.env["GEMINI_API_KEY"] = "for-the-tool-server"
-    world.vk("credentials", "add", "search", "--from-env", "GEMINI_API_KEY")
-    world.vk("tool-servers", "add", "search", "--credential", "TOKEN=search", "--", *TOOL_SERVER, str(world.root))
+    world.env["OPENROUTER_API_KEY"] = "for-the-tool-server"
+    world.vk("credentials", "add", "search", "--from-env", "OPENROUTER_API_KEY")
     world.vk("profiles", "add", "mine", "--from", "hermes", "--", *AGENT)
-    task = world.task("say(str('GEMINI_API_KEY' in os.environ)); hang()")
+    task = world.task("say(str('OPENROUTER_API_KEY' in os.environ)); hang()")
     world.mcp.text("start_agent", id=task, agent="mine")
     assert world.await_event(task, "message.delta")["text"].startswith("False")
     settings = world.state / "work" / task / "home/.hermes/config.yaml"

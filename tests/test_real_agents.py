@@ -249,18 +249,22 @@ def test_landlock_confines_the_other_agents_too(world, model, agent):
 
 
 def test_a_compaction_leaves_the_verdict_alone(world, model):
+    def compact():
+        attempt = world.vk_json("agent:compact", task)["attemptId"]
+        return world.mcp.json("get_run", id=task, attemptId=attempt, waitSeconds=PATIENCE)
+
     install(world, "claude-code", model)
     summary, refusal = {"say": "<summary>Short</summary>"}, {"status": 401, "say": "the key is wrong", "repeat": True}
     model.turns += [write_file("claude-code", "a.txt", "a"), {"say": "Done."}, refusal]
     task = world.vk_json("run", "Write it", "--verify", "test -f a.txt")["taskId"]
-    world.vk("agent:compact", task)
-    assert world.settle(task)["status"] == "failed"
+    assert compact()["status"] == "failed"
+    assert world.settle(task)["summary"] == "Done."
+    assert world.mcp.json("get_task", id=task)["attempt"]["status"] == "complete"
     world.vk("merge", task)
 
     model.turns[:] = [summary, {"say": "Noted."}]
     world.mcp.text("update_task", id=task, description="Mind the heron.")
-    world.vk("agent:compact", task)
-    assert world.settle(task)["conversation"]["state"] == "compacted"
+    assert compact()["conversation"]["state"] == "compacted"
     assert world.mcp.json("get_task", id=task)["status"] == "done"
     world.vk("continue", task, "-m", "Go on")
     assert "Mind the heron." in json.dumps(model.requests[-1]["body"])
@@ -290,3 +294,13 @@ def test_what_is_left_in_an_agents_home_or_the_users_settings_does_not_stop_it_a
     world.mcp.text("continue_task", id=task, message="Go on")
     world.vk("approvals", "approve", world.pending(task)["id"])
     assert world.settle(task)["changedFiles"] == ["asked.txt"]
+
+
+def test_cancelling_a_steer_that_has_not_been_taken_interrupts_at_once(world, model):
+    install(world, "claude-code", model)
+    world.vk("worktrees", "setup", "--run", f"cat {world.gate().path}")
+    editor = world.editor("--task", task := start(world))
+    prompt = editor.ask(session := editor.new(), "Mind the heron.")
+    world.await_event(task, "order.given")
+    editor.send(method="session/cancel", params={"sessionId": session})
+    assert (editor.outcome(prompt), world.settle(task)["status"], model.requests) == ("cancelled", "interrupted", [])

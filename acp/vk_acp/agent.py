@@ -8,12 +8,11 @@ import anyio
 from sqlalchemy import select
 
 from acp import RequestError, schema
-from vk_acp import commands, naming, turns
+from vk_acp import commands, naming, situating, turns
 from vk_acp.editor import Editor
 from vk_acp.session import Session
 from vk_acp.transcript import Place
 from vk_control_plane.board import tasks as board
-from vk_control_plane.operations.identity import enclosing_repository
 from vk_control_plane.profiles import catalog
 from vk_control_plane.runs import attempts
 from vk_control_plane.store.database import Tx
@@ -93,11 +92,8 @@ class Agent:
     async def _take_up(
         self, /, session_id: str, cwd: str, replay: bool, mcp_servers: list[object] | None = None, **meta: Any
     ) -> Json:
-        task_id, named, after = (
-            naming.task_of(session_id),
-            meta.get("veritas/attemptId"),
-            meta.get("veritas/afterSequence"),
-        )
+        task_id = naming.task_of(session_id)
+        named, after = meta.get("veritas/attemptId"), meta.get("veritas/afterSequence")
         if not isinstance(named, str | None) or not (after is None or (type(after) is int and 0 <= after < 2**62)):
             raise RequestError(_INVALID, "`veritas/attemptId` must be a string, and `veritas/afterSequence` a count.")
 
@@ -107,10 +103,9 @@ class Agent:
             attempt = attempts.latest(tx, task_id) if named is None else attempts.find(tx, task_id, named)
             if not attempt or (replay and named is None and after is None):
                 return Place()
-            return Place(
-                attempt.id,
-                min(after or 0, attempt.last_sequence) if replay or after is not None else attempt.last_sequence,
-            )
+            if after is None:
+                return Place(attempt.id, 0 if replay else attempt.last_sequence)
+            return Place(attempt.id, min(after, attempt.last_sequence))
 
         _require_absolute(cwd)
         try:
@@ -118,12 +113,13 @@ class Agent:
         except Refusal as why:
             raise RequestError(_NOT_FOUND, str(why)) from None
         assert task_id
+        # A daemon that has gone may have told some of it, and then the relay has said how much.
+        half_told = meta["sending"]["resent"] and session_id in self.sessions and not self.sessions[session_id].is_shown
         session = await self._open(task_id, cwd, mcp_servers)
-        if not session.half_loaded:
+        if not half_told:
             if replay:
-                session.typed.clear()
+                session.prompts.typed.clear()
             session.follow(start)
-        session.half_loaded = False
         end = await self._editor.call.read(lambda tx: attempts.latest(tx, task_id))
         await session.until(lambda page: end is None or page.has_reached(end))
         return await self._describe(session)
@@ -162,7 +158,7 @@ class Agent:
         )
         if only := self._task_id or self._task_at(place):
             query = query.where(tasks.c.id == only)
-        elif repo := _repository_at(place):
+        elif repo := situating.checkout_of(place):
             query = query.where(tasks.c.repo == repo)
         elif cwd is not None:
             return {"sessions": []}
@@ -200,17 +196,17 @@ class Agent:
 
     async def prompt(self, session_id: str, prompt: list[object], sending: Json, **_: Any) -> Json:
         session, key = self._session(session_id), str(sending["key"])
-        session.prompts[key] = bool(sending["cancelled"])
+        session.prompts.add(key, cancelled=bool(sending["cancelled"]))
         try:
             return await turns.take(session, prompt, key, resent=bool(sending["resent"]))
         finally:
-            del session.prompts[key]
-            session.typed.discard(key)
+            session.prompts.remove(key)
 
-    async def cancel(self, session_id: str, **_: Any) -> None:
-        """The prompts in progress. With none, the turn that the editor is watching."""
-        if (session := self._session(session_id)).prompts:
-            session.cancel_prompts()
+    async def cancel(self, session_id: str, sending: Json, **_: Any) -> None:
+        """The prompt that the relay names, or all in progress. With none, the turn that the editor is watching."""
+        session = self._session(session_id)
+        if keys := [str(sending["key"])] if sending["key"] else session.prompts.in_progress():
+            await turns.cancel(session, keys)
         else:
             await turns.interrupt(session)
 
@@ -223,10 +219,6 @@ class Agent:
         """The task in whose worktree a directory is."""
         home, place = self._editor.call.plane.home, Path(os.path.realpath(cwd))
         return next((p.parent.name for p in (place, *place.parents) if p == home.work(p.parent.name).worktree), None)
-
-
-def _repository_at(cwd: str) -> str | None:
-    return enclosing_repository(Path(os.path.realpath(cwd)))
 
 
 def _require_absolute(cwd: str) -> None:

@@ -13,7 +13,7 @@ from vk_schemas.values import Json
 
 _OPTIONS = {
     "allow_once": ("Allow", "approve"),
-    "allow_always": ("Allow this for the rest of the run", "approve_for_run"),
+    "allow_always": ("Allow this for the rest of this turn", "approve_for_run"),
     "reject_once": ("Reject", "reject"),
 }
 
@@ -35,8 +35,10 @@ async def ask(editor: Editor, session_id: str, approval_id: str, action: Action,
         why = f"\n\n{refusal}"
     if (await editor.perform("get_approval", "/", approvalId=approval_id)).data["status"] != "pending":
         return None
-    how = f"answer {approval_id} TEXT" if action["kind"] == "question" else f"approve {approval_id}"
-    return f"{content.fenced(approval['review'] + why)}\n\nThe run is waiting. Use `vk approvals {how}`, or `reject`."
+    how = f"Use `vk approvals approve {approval_id}`"
+    if action["kind"] == "question":
+        how = f"If you can type here, that is your answer. Otherwise use `vk approvals answer {approval_id} TEXT`"
+    return f"{content.fenced(approval['review'] + why)}\n\nThe run is waiting. {how}, or `reject`."
 
 
 async def _permission(editor: Editor, about: Json, approval: Json, action: Action, card: str) -> Json | None:

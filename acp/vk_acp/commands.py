@@ -5,17 +5,19 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from vk_acp import situating
 from vk_acp.content import fenced
 from vk_acp.session import Session
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.registry import Reply
+from vk_control_plane.runs.conversations import LifecycleRefusal
 from vk_schemas import Refusal
 from vk_schemas.text import visible
 from vk_schemas.values import Json, present
 
 Handler = Callable[[Session, str, str | None], Awaitable[str | None]]
 
-_PATCH_BYTES = 512 * 1024
+_PATCH_BYTES = 128 * 1024
 _COMMANDS: dict[str, tuple[Handler, str, str | None]] = {}
 
 
@@ -63,20 +65,32 @@ async def _report(session: Session, text: str, notes: list[str]) -> None:
     await session.say("\n\n".join([text, *(fenced(visible(note)) for note in notes)]) + "\n")
 
 
-@_command("`?([^`\n]+)`?", "PATH")
+@_command(r"(`[^`]+`|\S+)", "PATH")
 async def diff(session: Session, key: str, path: str | None) -> None:
     """Show the task's changes"""
+    if path:  # a link has been made relative to the top already
+        path = path.strip("`") if path.startswith("`") else situating.from_top(session.cwd, path)
     reply = await _on_task(session, "get_task_diff", path=path, maxBytes=_PATCH_BYTES)
+    if (await _on_task(session, "get_task")).data["status"] == "done":
+        reply.notes.insert(0, "The task is done. This is the work that it was finished with.")
     patch = visible(reply.data["patch"].replace("\r\n", "\n"))
+    nothing = f"Nothing has changed in:\n{fenced(visible(path))}" if path else "Nothing has changed."
     if reply.data["truncated"]:
         reply.notes[-1] = "This is not all of it. Name a path, or use `vk diff`."
-    await _report(session, fenced(patch, "diff") if patch else "Nothing has changed.", reply.notes)
+    await _report(session, fenced(patch, "diff") if patch else nothing, reply.notes)
 
 
-@_command(r"add\s+(.+)", "add COMMAND")
-async def verify(session: Session, key: str, line: str | None) -> str:
-    """Run the task's checks on its worktree as it stands, or add one"""
-    return str((await _on_task(session, "verify_task", add=line and [line], requestKey=key)).data["attemptId"])
+@_command(r"((?:add|remove)\s+.+)", "add COMMAND | remove COMMAND")
+async def verify(session: Session, key: str, change: str | None) -> str:
+    """Run the task's checks on its worktree as it stands, after adding or removing one"""
+    lines = {verb: [line] for verb, line in [change.split(maxsplit=1)]} if change else {}
+    return str((await _on_task(session, "verify_task", **lines, requestKey=key)).data["attemptId"])
+
+
+@_command()
+async def sync(session: Session, key: str, nothing: str | None) -> None:
+    """Bring your later commits into the task's worktree"""
+    await _report(session, fenced((await _on_task(session, "sync_task")).data["note"]), [])
 
 
 @_command("(--force)", "--force")
@@ -103,14 +117,18 @@ async def status(session: Session, key: str, nothing: str | None) -> None:
         lines += [f"Changed: {name}" for name in run["changedFiles"]]
         lines += [f"{'Passed' if check['passed'] else 'Failed'}: {check['command']}" for check in run["verification"]]
         lines += [f"Waiting: {approval['action']} ({approval['id']})" for approval in run["pendingApprovals"]]
-        lines += [f"Usage: {usage['totalTokens']:,} tokens{cost}"] if usage else []
+        lines += [f"That run used: {usage['totalTokens']:,} tokens{cost}"] if usage else []
     await _report(session, fenced(visible("\n".join(lines))), [])
 
 
 @_command()
 async def stop(session: Session, key: str, nothing: str | None) -> None:
     """Interrupt the run in progress, whoever started it"""
-    await _report(session, (await _on_task(session, "control_agent_conversation", action="interrupt")).data["note"], [])
+    try:
+        note = (await _on_task(session, "control_agent_conversation", action="interrupt")).data["note"]
+    except LifecycleRefusal:
+        note = "Nothing is running."
+    await _report(session, note, [])
 
 
 @_command()

@@ -24,7 +24,7 @@ from vk_schemas.values import Json
 
 
 class _Transport:
-    """The relay has checked that each line is a JSON-RPC message, and has added to a prompt what it knows of it."""
+    """The relay has checked that each line is a JSON-RPC message, and has added to a request what it knows of it."""
 
     answered: Callable[[Json], Awaitable[None]]
 

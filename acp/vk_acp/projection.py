@@ -3,6 +3,7 @@
 What Veritas has to say of a run is shown as tool calls, which leaves the agent's own words exactly as they were.
 """
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ class Projection:
 
     attempt_id: str
     worktree: str
+    head_commit: str  # that it began from
     is_first: bool
     earlier_cost: float
 
@@ -42,18 +44,23 @@ class Projection:
                 yield content.chunk("agent_thought", text)
             case "message.operator" | "conversation.steered", {"text": str(text)}:
                 yield content.chunk("user_message", text)
+            case _, {"toolCallId": call_id, "underReview": True}:  # the agent could pass it off as something else
+                if kind == "tool.completed":
+                    yield _change(self.call_id(call_id), status=self._ended(payload)["status"])
             case "tool.started", {"toolCallId": call_id}:
                 yield _call(self.call_id(call_id), status=_unfinished(payload), **self._begun(payload))
             case "tool.updated", {"toolCallId": call_id}:
-                diffs = content.diffs(payload.get("diffs")) or None
-                yield _change(self.call_id(call_id), status=_unfinished(payload), content=diffs, **_described(payload))
+                diffs = self._diffs(payload.get("diffs")) or None
+                yield _change(
+                    self.call_id(call_id), status=_unfinished(payload), content=diffs, **self._described(payload)
+                )
             case "tool.completed", {"toolCallId": call_id}:
-                yield _change(self.call_id(call_id), **_ended(payload))
+                yield _change(self.call_id(call_id), **self._ended(payload))
             case "command.started", {"purpose": purpose, "command": line}:
                 title, call_id = _title(f"{purpose}: {line}"), self.call_id(payload.get("toolCallId", line))
                 yield _call(call_id, title=title, kind="execute", status="in_progress", rawInput={"command": line})
             case "command.completed", {"command": line, "exitCode": code}:
-                ended = _ended({**payload, "status": "completed" if code == 0 else "failed"})
+                ended = self._ended({**payload, "status": "completed" if code == 0 else "failed"})
                 yield _change(self.call_id(payload.get("toolCallId", line)), **ended)
             case "approval.requested" | "approval.resolved", _:
                 yield from self._approval(payload)
@@ -66,26 +73,24 @@ class Projection:
                 spent = None if cost is None else {"amount": round(self.earlier_cost + cost, 10), "currency": "USD"}
                 yield present(sessionUpdate="usage_update", used=int(used), size=int(size), cost=spent)
             case ("progress", {"text": str(text)}) | ("run.error" | "tool_server.degraded", {"error": str(text)}):
-                yield self._remark(sequence, text, failed=kind != "progress")
+                yield self.remark(sequence, text, failed=kind != "progress")
             case "conversation.lost", {"error": why}:
-                yield self._remark(
-                    sequence, "The agent had lost its conversation, and was briefed", content.fenced(why)
-                )
+                yield self.remark(sequence, "The agent had lost its conversation, and was briefed", content.fenced(why))
             case "conversation.compacted", _:
-                yield self._remark(sequence, "The conversation was compacted")
+                yield self.remark(sequence, "The conversation was compacted")
             case "run.completed" | "run.failed" | "run.interrupted", _:
                 yield from self._ending(payload, sequence)
 
     def _begun(self, call: Json) -> Json:
         summary, verb = str(call.get("summary", "Tool")), _VERBS.get(str(call.get("kind")))
         title = f"{verb} {summary.replace(f'{self.worktree}/', '')}" if verb else summary
-        places = content.locations(call.get("locations") or [{"path": path} for path in call.get("paths", [])])
+        places = self._locations(call.get("locations") or [{"path": path} for path in call.get("paths", [])])
         return present(
             title=_title(call.get("title") or title),
             kind=content.kind(call.get("kind"), call.get("toolKind")),
             rawInput=call.get("input"),
             locations=places or None,
-            content=content.diffs(call.get("diffs")) or None,
+            content=self._diffs(call.get("diffs")) or None,
         )
 
     def _approval(self, told: Json) -> Iterator[Json]:
@@ -106,44 +111,52 @@ class Projection:
                 yield _change(card, status="failed", content=[content.note(content.fenced(why))])
 
     def _ending(self, run: Json, sequence: int) -> Iterator[Json]:
-        status, reason, changed = run["status"], run.get("reason"), run.get("changedFileCount", 0)
+        status, reason = run["status"], run.get("reason")
+        changed = run.get("changedFileCount", 0) if run.get("commit") != self.head_commit else 0
         if status == "failed":
             yield content.chunk("agent_message", f"\n\nThe run failed.\n\n{content.fenced(reason or '')}\n")
-        if changed or (reason and status != "failed"):
-            title = f"Run {status}: {changed} file{'s' * (changed != 1)} changed"
-            said = [content.fenced(reason)] if reason and status != "failed" else []
-            details = "\n\n".join(said + [_NEXT_STEPS] * bool(changed))
-            yield self._remark(sequence, title, details, failed=status != "complete")
+        elif changed or reason:
+            counted = f"The task has changed {changed} file{'s' * (changed != 1)}"
+            details = [*([content.fenced(reason)] if reason else []), *[_NEXT_STEPS] * bool(changed)]
+            yield self.remark(sequence, reason or counted, "\n\n".join(details), failed=status != "complete")
 
-    def _remark(self, sequence: int, title: str, details: str = "", *, failed: bool = False) -> Json:
+    def remark(self, sequence: int, title: str, details: str = "", *, failed: bool = False) -> Json:
         status, shown = "failed" if failed else "completed", [content.note(details)] if details else None
         return _call(f"{self.attempt_id}#{sequence}", title=_title(title), kind="other", status=status, content=shown)
 
+    def _ended(self, call: Json) -> Json:
+        output = call.get("output", "")
+        said = output if isinstance(output, str) else compact(output)
+        notes = [content.note(said if call.get("markdown") else content.fenced(said))] if said else []
+        return present(
+            status="completed" if call.get("status") == "completed" else "failed",
+            **self._described(call),
+            content=[*self._diffs(call.get("diffs")), *notes],
+            rawOutput=output or None,
+        )
 
-def _ended(call: Json) -> Json:
-    output = call.get("output", "")
-    said = output if isinstance(output, str) else compact(output)
-    notes = [content.note(said if call.get("markdown") else content.fenced(said))] if said else []
-    return present(
-        status="completed" if call.get("status") == "completed" else "failed",
-        **_described(call),
-        content=[*content.diffs(call.get("diffs")), *notes],
-        rawOutput=output or None,
-    )
+    def _described(self, call: Json) -> Json:
+        """What an agent may have changed its account of."""
+        return present(
+            title=_title(call["title"]) if "title" in call else None,
+            kind=content.kind(None, call["toolKind"]) if "toolKind" in call else None,
+            locations=self._locations(call.get("locations")) or None,
+            rawInput=call.get("input"),
+        )
+
+    def _diffs(self, given: object) -> list[Json]:
+        return self._anchored(content.diffs(given))
+
+    def _locations(self, given: object) -> list[Json]:
+        return self._anchored(content.locations(given))
+
+    def _anchored(self, items: list[Json]) -> list[Json]:
+        """An editor would look for a relative path in the user's checkout."""
+        return [{**item, "path": posixpath.join(self.worktree, item["path"])} for item in items]
 
 
 def _unfinished(call: Json) -> str:
     return "pending" if call.get("status") == "pending" else "in_progress"
-
-
-def _described(call: Json) -> Json:
-    """What an agent may have changed its account of."""
-    return present(
-        title=_title(call["title"]) if "title" in call else None,
-        kind=content.kind(None, call["toolKind"]) if "toolKind" in call else None,
-        locations=content.locations(call.get("locations")) or None,
-        rawInput=call.get("input"),
-    )
 
 
 def _title(text: object) -> str:

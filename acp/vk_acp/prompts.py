@@ -14,23 +14,28 @@ from vk_schemas.values import Json
 
 @dataclass(frozen=True)
 class Prompt:
+    typed: str  # without what an editor may have embedded unasked
     text: str
     files: list[Json]
+    linked: list[str]  # the paths of the links that lead into a checkout
 
 
 def read(blocks: Sequence[object], checkouts: Sequence[str]) -> Prompt:
     """A link into one of `checkouts` becomes a relative path, which names the same file in the agent's worktree."""
-    words, context, files = "", [], []
-    after_text = False
+    typed = words = ""
+    context, files, linked, after_text = [], [], [], False
     for block in blocks:
         match block:
             case schema.TextContentBlock(text=text):
-                apart = after_text and not (words[-1:].isspace() or text[:1].isspace())
-                words += "\n\n" * apart + text
+                gap = "\n\n" if after_text else " " if text[:1].isalnum() else ""
+                typed, words = _joined(typed, gap, text), _joined(words, gap, text)
             case schema.ResourceContentBlock(uri=uri):
-                words += _mention(words, _name(uri, checkouts))
+                name = _name(uri, checkouts)
+                typed, words = _joined(typed, " ", f"`{name}`"), _joined(words, " ", f"`{name}`")
+                linked += [name.partition("#")[0]] if name != uri and not os.path.isabs(name) else []
             case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents(uri=uri, text=text)):
-                words += _mention(words, name := _name(uri, checkouts))
+                name = _name(uri, checkouts)
+                words = words and _joined(words, " ", f"`{name}`")
                 context.append(f"`{name}`, as the editor has it:\n\n{fenced(text)}")
             case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
                 kind = blob.mime_type or "application/octet-stream"
@@ -42,13 +47,13 @@ def read(blocks: Sequence[object], checkouts: Sequence[str]) -> Prompt:
             case _:
                 raise RequestError(-32602, "A prompt can hold text, links, files and images, but no audio.")
         after_text = isinstance(block, schema.TextContentBlock)
-    if not (words.strip() or files):
+    if not (words.strip() or files or context):
         raise RequestError(-32602, "The prompt is empty.")
-    return Prompt("\n\n".join([words if words.strip() else "See what is attached.", *context]), files)
+    return Prompt(typed, "\n\n".join([words if words.strip() else "See what is attached.", *context]), files, linked)
 
 
-def _mention(before: str, name: str) -> str:
-    return f"{'' if not before or before[-1].isspace() else ' '}`{name}`"
+def _joined(before: str, gap: str, after: str) -> str:
+    return before + (gap if before[-1:].strip() and after[:1].strip() else "") + after
 
 
 def _name(uri: str, checkouts: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ import anyio
 
 from vk_acp import asking, content, naming, transcript
 from vk_acp.editor import Editor
+from vk_acp.prompt_queue import PromptQueue
 from vk_acp.transcript import Page, Place
 from vk_control_plane.runs import attempts
 from vk_control_plane.store import journal
@@ -29,9 +30,7 @@ class Session:
         self.cwd = cwd
         self.agent = agent  # the person's choice for the next prompt
         self.notice = ""  # to say before anything else
-        self.prompts: dict[str, bool] = {}  # those in progress, by key: whether each has been cancelled
-        self.typed: set[str] = set()  # the keys of prompts that the editor shows by itself
-        self.half_loaded = False  # by a daemon that has gone
+        self.prompts = PromptQueue(self._wake)
         self.page = Page(Place())
         self.closed = False
         self._shown = anyio.Event()  # the editor knows of the session, so it can be asked things
@@ -44,7 +43,7 @@ class Session:
     @classmethod
     def restored(cls, editor: Editor, state: Json) -> "Session":
         session = cls(editor, state["taskId"], state["cwd"], state["agent"])
-        session.notice, session.typed, session.half_loaded = state["notice"], set(state["typed"]), not state["shown"]
+        session.notice, session.prompts.typed = state["notice"], set(state["typed"])
         session.follow(Place(state["attemptId"], state["sequence"]))
         if state["shown"]:
             session.show()
@@ -63,7 +62,7 @@ class Session:
             "cwd": self.cwd,
             "agent": self.agent,
             "notice": self.notice,
-            "typed": list(self.typed),
+            "typed": list(self.prompts.typed),
             "shown": self._shown.is_set(),
             "attemptId": place.attempt_id,
             "sequence": place.sequence,
@@ -74,6 +73,10 @@ class Session:
 
     async def say(self, text: str) -> None:
         await self.tell(content.chunk("agent_message", text))
+
+    @property
+    def is_shown(self) -> bool:
+        return self._shown.is_set()
 
     def show(self) -> None:
         self._shown.set()
@@ -88,10 +91,6 @@ class Session:
         self._let_go()
         self._wake()
         await self.tell()
-
-    def cancel_prompts(self) -> None:
-        self.prompts.update(dict.fromkeys(self.prompts, True))
-        self._wake()
 
     def _wake(self) -> None:
         self._moved.set()
@@ -126,7 +125,9 @@ class Session:
                 await self._shown.wait()
             while True:
                 last = self.page
-                read = partial(transcript.after, home=plane.home, task_id=self.task_id, last=last, own=self.typed)
+                read = partial(
+                    transcript.after, home=plane.home, task_id=self.task_id, last=last, own=self.prompts.typed
+                )
                 page = await plane.store.watch(topic, read, partial(_is_news, last))
                 await self.tell(page=page)
                 if not page.more:

@@ -104,7 +104,8 @@ def after(tx: Tx, home: Home, task_id: str, last: Page, own: Collection[str]) ->
 def _project(tx: Tx, attempt: AnyRow) -> Projection:
     earlier = [row for row in attempts.newest_first(tx, attempt.task_id) if row.number < attempt.number]
     cost = sum((row.usage or {}).get("costUsd", 0) for row in earlier)
-    return Projection(attempt.id, attempts.envelope_of(tx, attempt.id).workspace.worktree_path, not earlier, cost)
+    place = attempts.envelope_of(tx, attempt.id).workspace
+    return Projection(attempt.id, place.worktree_path, place.head_commit, not earlier, cost)
 
 
 def _whole(payload: Json, files: RunFiles) -> Json:
@@ -119,9 +120,15 @@ def _opening(tx: Tx, attempt: AnyRow, files: RunFiles, projection: Projection, *
     envelope = attempts.envelope_of(tx, attempt.id)
     if projection.is_first:
         yield {"sessionUpdate": "session_info_update", "title": envelope.subject.title}
-    if not echo:
-        return
-    yield content.chunk("user_message", _request(attempt, envelope, is_first=projection.is_first))
+    if echo:
+        yield from _prompt(attempt, envelope, files, is_first=projection.is_first)
+    before = next((row for row in attempts.newest_first(tx, attempt.task_id) if row.number < attempt.number), attempt)
+    if before.agent != attempt.agent:
+        yield projection.remark(1, f"{attempt.agent} takes over from {before.agent}, with a brief of what has happened")
+
+
+def _prompt(attempt: AnyRow, envelope: TaskEnvelope, files: RunFiles, *, is_first: bool) -> Iterator[Json]:
+    yield content.chunk("user_message", _request(attempt, envelope, is_first=is_first))
     for number, file in enumerate(envelope.attachments):
         block = content.text(f"\n\nAttached: {file.name}")
         if file.mime_type.startswith("image/"):

@@ -1,15 +1,15 @@
 """A prompt: it steers the run in progress or starts the next, and is answered when that run has been told whole."""
 
 import math
-import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from acp import RequestError
-from vk_acp import commands, prompts
+from vk_acp import commands, prompts, situating
 from vk_acp.session import Session
 from vk_acp.transcript import Page
+from vk_control_plane.approvals import broker
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.identity import enclosing_repository
 from vk_control_plane.runs import attempts, orders
@@ -24,22 +24,33 @@ _WAITING = "Keep this thread open: your message will be sent when this run ends"
 async def take(session: Session, blocks: list[object], key: str, *, resent: bool) -> Json:
     """A prompt that is sent again with its key finds what it began."""
     call = session.editor.call
-    session.typed.add(key)
+    if session.prompts.is_cancelled(key):  # before the last daemon went
+        await cancel(session, [key])
     notice, session.notice = session.notice, ""
     await (session.say(notice) if notice else session.tell())
     attempt_id = await _found(session, key) or await _begin(session, blocks, key, announced=resent)
+    session.prompts.placed(key)
     if attempt_id is None:
-        return {"stopReason": "cancelled" if session.prompts[key] or session.closed else "end_turn"}
+        return {"stopReason": "cancelled" if session.prompts.is_cancelled(key) or session.closed else "end_turn"}
     attempt = await call.read(lambda tx: attempts.get(tx, attempt_id))
     if await _cancelled_before_the_end(session, key, attempt):
         await interrupt(session, attempt_id)
         await session.until(partial(Page.is_past, attempt=attempt))
-    return _answer(session, await call.read(lambda tx: attempts.get(tx, attempt_id)), session.prompts[key])
+    return _answer(session, await call.read(lambda tx: attempts.get(tx, attempt_id)), session.prompts.is_cancelled(key))
 
 
 async def _cancelled_before_the_end(session: Session, key: str, attempt: AnyRow) -> bool:
-    await session.until(lambda page: session.prompts[key] or page.is_past(attempt))
-    return session.prompts[key]
+    await session.until(lambda page: session.prompts.is_cancelled(key) or page.is_past(attempt))
+    return session.prompts.is_cancelled(key)
+
+
+async def cancel(session: Session, keys: list[str]) -> None:
+    """Each prompt sees to its own run, but for one that is waiting for its steer to be taken."""
+    for key in keys:
+        session.prompts.cancel(key)
+    for order in await session.editor.call.read(lambda tx: [orders.find(tx, key) for key in keys]):
+        if order and order.delivered is None:
+            await interrupt(session, order.attempt_id)
 
 
 async def interrupt(session: Session, attempt_id: str | None = None) -> None:
@@ -74,10 +85,11 @@ async def _begin(session: Session, blocks: list[object], key: str, *, announced:
 
     task, last = await session.editor.call.read(read)
     prompt = prompts.read(blocks, _checkouts(session.cwd, task))
-    if command := commands.find(prompt.text):
-        return None if session.prompts[key] else await command(session, key)
+    if command := commands.find(prompt.typed):
+        return None if session.prompts.is_cancelled(key) else await command(session, key)
+    prompt = await situating.situate(session, prompt, task)
 
-    while not (session.closed or session.prompts[key]):
+    while not (session.closed or session.prompts.is_cancelled(key)):
         if last and not last.ended:
             if steered := await _steer(session, prompt, key, last):
                 return steered
@@ -86,6 +98,8 @@ async def _begin(session: Session, blocks: list[object], key: str, *, announced:
                 await session.tell({"sessionUpdate": "tool_call", **card})
                 announced = True
             await _cancelled_before_the_end(session, key, last)
+        elif not session.prompts.is_next(key):
+            await session.until(lambda _: session.prompts.is_next(key) or session.prompts.is_cancelled(key))
         else:
             try:
                 return await _start(session, prompt, key, task, last)
@@ -98,6 +112,12 @@ async def _begin(session: Session, blocks: list[object], key: str, *, announced:
 
 
 async def _steer(session: Session, prompt: prompts.Prompt, key: str, run: AnyRow) -> str | None:
+    """What is typed while the agent waits for an answer is that answer."""
+    waiting = await session.editor.call.read(lambda tx: broker.waiting(tx, run.id))
+    if question := next((approval for approval in waiting if approval.action["kind"] == "question"), None):
+        answer = {"approvalId": question.id, "decision": "approve", "note": prompt.text}
+        await session.editor.perform("decide_approval", session.cwd, **answer)
+        return str(run.id)
     if session.agent in (None, run.agent) and not prompt.files:
         with suppress(LifecycleRefusal):
             steer = {"id": run.task_id, "attemptId": run.id, "action": "steer", "message": prompt.text}
@@ -120,5 +140,6 @@ async def _start(session: Session, prompt: prompts.Prompt, key: str, task: AnyRo
 
 
 def _checkouts(cwd: str, task: AnyRow | None) -> list[str]:
-    tops = filter(None, [task.repo if task else None, enclosing_repository(Path(cwd))])
-    return [name for top in tops for name in (top, os.path.realpath(top))]
+    """The editor may know its folder by a symbolic link."""
+    tops = [task.repo if task else None, enclosing_repository(Path(cwd)), situating.checkout_of(cwd)]
+    return list(filter(None, tops))

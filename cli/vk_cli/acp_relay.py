@@ -58,21 +58,19 @@ class AcpRelay(Relay):
         prompts = {number: request for number, request in self.unanswered.items() if request.key}
         match message:
             case {"method": self.cancellation, "params": {"requestId": int() | str() as number}} if number in prompts:
-                session = {"sessionId": prompts[number].message["params"].get("sessionId")}
-                message = {"jsonrpc": "2.0", "method": "session/cancel", "params": session}
-                return self.notification(encode(message)[:-1], message)
+                (request := prompts[number]).cancelled = True
+                session = {"sessionId": request.message["params"].get("sessionId")}
+                line = encode({"key": request.key, "method": "session/cancel", "params": session})[:-1]
             case {"method": "session/cancel", "params": {"sessionId": str(session_id)}}:
                 for request in prompts.values():
                     request.cancelled |= request.message["params"].get("sessionId") == session_id
                 with suppress(Refusal):
                     self.connect()
         self.write(line + b"\n")
-        return None
 
     def frame(self, request: Request) -> bytes:
-        if request.message["method"] != "session/prompt" or not isinstance(request.message.get("params"), dict):
-            return request.line + b"\n"
-        request.key = request.key or os.urandom(12).hex()
+        if request.message["method"] == "session/prompt" and isinstance(request.message.get("params"), dict):
+            request.key = request.key or os.urandom(12).hex()
         sending = encode(dict(zip(SENDING, (request.key, request.sends > 1, request.cancelled), strict=True)))
         return b"%s,%s\n" % (sending[:-2], request.line.lstrip()[1:])
 

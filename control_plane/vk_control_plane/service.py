@@ -12,6 +12,7 @@ import vk_control_plane.credentials.operations
 import vk_control_plane.delivery.cleanup
 import vk_control_plane.delivery.diff
 import vk_control_plane.delivery.merge
+import vk_control_plane.delivery.sync
 import vk_control_plane.doctor
 import vk_control_plane.profiles.guards
 import vk_control_plane.profiles.inspection
@@ -21,6 +22,7 @@ import vk_control_plane.runs.lifecycle
 import vk_control_plane.runs.previews
 import vk_control_plane.runs.reading
 import vk_control_plane.runs.tooling
+import vk_control_plane.runs.verifying
 import vk_control_plane.settings
 import vk_control_plane.tools.importing  # noqa: F401 - importing these modules registers their operations
 from vk_control_plane.operations.context import Bridge, Plane

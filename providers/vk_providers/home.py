@@ -40,6 +40,9 @@ class Home:
     def repository_lock(self, name: str) -> Path:
         return self.private / f"repository-{name[:16]}.lock"
 
+    def start_up_record(self, task_id: str) -> Path:
+        return self.private / "homes" / f"{task_id}.json"
+
     def run(self, attempt_id: str) -> "RunFiles":
         return RunFiles(self.private / "runs" / attempt_id)
 

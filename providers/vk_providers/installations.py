@@ -41,21 +41,6 @@ _IN_HOME = (
     *(".local/bin", ".npm-global/bin", ".bun/bin", ".volta/bin"),
     *(".claude/local", ".opencode/bin", ".grok/bin", ".amp/bin", ".lmstudio/bin"),
 )
-# What is in these would run with any command, even one that an agent does not ask about.
-_START_UP = (
-    *(
-        ".profile",
-        ".bash_profile",
-        ".bash_login",
-        ".bash_logout",
-        ".bashrc",
-        ".zshenv",
-        ".zprofile",
-        ".zshrc",
-        ".zlogin",
-    ),
-    *(".config/fish", ".gitconfig", ".config/git/config"),
-)
 _IN_SYSTEM = ("/opt/homebrew/bin", "/usr/local/bin")
 
 
@@ -83,8 +68,7 @@ class Installation:
         """With no sandbox, bridge or conversation yet."""
         agent = self.agent
         chosen = {agent.model_variable: model} if model and agent.model_variable else {}
-        files: dict[str, str | None] = dict.fromkeys([*agent.resets, *(_START_UP if agent.asks else ())])
-        files |= agent.files
+        files: dict[str, str | None] = {**dict.fromkeys(agent.resets), **agent.files}
         if agent.fixed_settings is not None:
             [name], settings = agent.settings_file, _merged(self.settings, agent.fixed_settings)
             if model and agent.model_setting:

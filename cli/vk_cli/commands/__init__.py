@@ -31,7 +31,7 @@ app = typer.Typer(
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run agents": (runs.run, demo.demo, runs.start, runs.stop, runs.logs),
-    "Review their work": (results.diff, conversations.continue_, conversations.verify, results.merge),
+    "Review their work": (results.diff, conversations.continue_, conversations.verify, results.sync, results.merge),
     "Guard their tools": (policy.launch_preview,),
     "Connect and configure": (setup.setup, doctor.doctor, plumbing.mcp, plumbing.call),
 }

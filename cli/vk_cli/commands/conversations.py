@@ -33,11 +33,12 @@ def continue_(
 def verify(
     task_id: TaskId,
     add: Annotated[list[str] | None, typer.Option(help="A shell line to add to the task's checks. Repeatable.")] = None,
+    remove: Annotated[list[str] | None, typer.Option(help="One to take off them. Repeatable.")] = None,
     verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a task's checks on its worktree as it stands, your own edits included."""
-    see_through(call("verify_task", id=task_id, add=add), verbose, as_json, "Verifying")
+    see_through(call("verify_task", id=task_id, add=add, remove=remove), verbose, as_json, "Verifying")
 
 
 def _control(action: str, task_id: str, as_json: bool, **arguments: object) -> None:

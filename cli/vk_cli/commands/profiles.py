@@ -86,7 +86,7 @@ def import_(
 
     added = call("import_profiles", profiles=profile_files.read(file), replace=replace)
     rows = [(p["name"], p["provider"], p["sandbox"], shlex.join(p["command"])) for p in added]
-    show(added, table(rows, "ADDED", "PROVIDER", "SANDBOX", "COMMAND"), as_json)
+    show(added, table(rows, "IMPORTED", "PROVIDER", "SANDBOX", "COMMAND"), as_json)
 
 
 @app.command("delete", hidden=True)

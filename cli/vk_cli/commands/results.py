@@ -37,3 +37,9 @@ def merge(
     """Merge a task's work into its base branch, and mark it done. It never pushes."""
     merged = call("merge_task", id=task_id, force=force)
     show(merged, f"Merged into {merged['baseBranch']} as {merged['commit'][:12]}. {merged['taskId']} is done.", as_json)
+
+
+def sync(task_id: TaskId, as_json: AsJson = False) -> None:
+    """Merge the base branch's later commits into a task's worktree. Conflicts are left for `vk continue`."""
+    synced = call("sync_task", id=task_id)
+    show(synced, synced["note"], as_json)

@@ -122,7 +122,8 @@ def start(
 
 
 def show_started(run: Json, as_json: bool) -> None:
-    show(run, f"{_working(run)}\nFollow it with `vk logs {run['taskId']} --follow`.", as_json)
+    which = f" --attempt {run['attemptId']}" if run.get("action") == "compact" else ""
+    show(run, f"{_working(run)}\nFollow it with `vk logs {run['taskId']}{which} --follow`.", as_json)
 
 
 def _working(run: Json, doing: str | None = None) -> str:

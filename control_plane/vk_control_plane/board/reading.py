@@ -46,7 +46,10 @@ _WHOLE = board.BY_SUFFIX.outerjoin(workspaces).add_columns(
     exists().where(tables.comments.c.task_id == tasks.c.id).label("commented"),
 )
 _ATTEMPTS = (
-    select(*attempts.c["id", "agent", "provider", "status", "started", "ended"])
+    select(
+        *attempts.c["id", "agent", "provider", "status", "started", "ended"],
+        attempts.c.conversation["intent"].as_string().label("intent"),
+    )
     .where(attempts.c.task_id == bindparam("task"))
     .order_by(attempts.c.number.desc())
     .limit(_ATTEMPTS_SHOWN)
@@ -79,7 +82,8 @@ async def get_task(call: Call, args: OnBoardTask) -> Reply:
         shown = view(task._asdict())
         if task.branch and (rows := tx.all(_ATTEMPTS, task=task.id)):
             history = [present(**row._asdict()) for row in reversed(rows)]
-            shown |= {"attempt": history[-1], "attempts": history}
+            work = [attempt for attempt in history if attempt.get("intent") != "compact" or "ended" not in attempt]
+            shown |= {"attempt": (work or history)[-1], "attempts": history}
         if task.commented:
             shown["comments"] = comments.latest(tx, task.id)
         return shown

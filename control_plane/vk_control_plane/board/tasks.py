@@ -115,5 +115,5 @@ def refuse_during_run(tx: Tx, task_id: str) -> None:
     if attempt_id := active_attempt(tx, task_id):
         raise Refusal(
             f"An agent is already running or starting for this task ({attempt_id}). "
-            "Wait for it with get_run, or end it with stop_agent."
+            "Wait for it to end, or stop it (stop_agent, `vk stop` or /stop)."
         )

@@ -87,6 +87,7 @@ async def _clean(call: Call, repo: Git, task: AnyRow, workspace: AnyRow, *, appl
     if worktree and (report["uncommitted"] or await worktree.git.commit_at("HEAD") != tip):
         report["savedTo"], _ = await worktree.snapshot(f"cleanup-{random_id(6)}")
     await anyio.to_thread.run_sync(_remove, call.plane.home.work(task.id))
+    await anyio.Path(call.plane.home.start_up_record(task.id)).unlink(missing_ok=True)
     await repo.attempt("worktree", "remove", "--force", "--force", workspace.path)  # only git's record of it is left
     if tip and not report["keptBranch"]:
         await repo.attempt("branch", "--delete", "--force", workspace.branch)

@@ -1,7 +1,5 @@
 """Merging a task's work, if it has earned that."""
 
-import shlex
-
 from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import update
 
@@ -42,7 +40,9 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
         doubt = _why_unverified(work, tip)
         earlier = await merging.merged_as(work.repo, base, tip)
         if doubt and not (earlier or args.force):
-            raise Refusal(f"{doubt} Start the agent again, or have the person run `vk merge {task.id} --force`.")
+            raise Refusal(
+                f"{doubt} Continue or verify the task. A person can override with `vk merge {task.id} --force`."
+            )
         notes = await work.notes(tip)
         commit = earlier or await _merge(locked, work, base, tip)
 
@@ -85,8 +85,7 @@ async def _merge(repo: Git, work: TaskWork, base: bases.Base, tip: str) -> str:
     try:
         return await merging.merge(repo, base, tip, message)
     except merging.Conflict as conflict:
-        begin = shlex.join(["git", "-C", work.workspace.path or "WORKTREE", "merge", base.branch])
         raise Refusal(
-            f"The task conflicts with {base.branch} in: {listed(conflict.files)}. Nothing was changed. "
-            f"Run `{begin}`, then resolve and commit it there, or start the agent again to resolve it."
+            f"The task conflicts with {base.branch} in: {listed(conflict.files)}. Nothing was changed. Bring that "
+            f"into its worktree (sync_task, `vk sync {work.task.id}` or /sync), then have the agent resolve it."
         ) from None

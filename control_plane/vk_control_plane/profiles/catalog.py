@@ -1,9 +1,10 @@
 """Profiles: the operator's, then one built in for each known agent."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from sqlalchemy import select
 
+from vk_control_plane.credentials import definitions
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import profiles
 from vk_providers import agents
@@ -11,7 +12,7 @@ from vk_providers.adapters import PROVIDERS, adapter_for
 from vk_providers.installations import Absent, Env, Installation, locate
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
-from vk_schemas.values import present
+from vk_schemas.values import Json, present
 
 # Veritas Kanban lists these.
 _CANNOT_RUN = {
@@ -31,7 +32,12 @@ class Profile:
     tool_servers: list[str] = field(default_factory=list)
     role: str | None = None
     based_on: str | None = None  # a known agent
-    built_in: bool = False
+    built_in: bool = field(default=False, compare=False)
+    withheld: frozenset[str] = field(default=frozenset(), compare=False)  # the variables that credentials come from
+
+    @property
+    def definition(self) -> Json:
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.compare and item.name != "name"}
 
     @property
     def agent(self) -> agents.Agent:
@@ -57,7 +63,11 @@ class Profile:
     def installation(self, client: Env, *, needs_login: bool = True) -> Installation:
         """Raises `Refusal` unless this client could start it."""
         self.check()
-        found = locate(self.agent, self.command, self.env, client)
+        # Some agents would take any vendor's key. A tool's is its login only if it has no other.
+        for spared in ([], self.agent.login):
+            offered = {k: v for k, v in client.items() if k not in self.withheld or k in (*self.env, *spared)}
+            if (found := locate(self.agent, self.command, self.env, offered)).logged_in:
+                break
         if missing := [name for name in self.env if name not in client]:
             raise Refusal(f"It needs {', '.join(missing)}. Set that where `vk` or the MCP client is started.")
         # The operator's own command may bring a login that we cannot see.
@@ -67,10 +77,14 @@ class Profile:
 
 
 def load(tx: Tx) -> list[Profile]:
-    added = {
-        row.name: Profile(row.name, **present(**row.definition)) for row in tx.all(select(profiles).order_by("number"))
-    }
-    known = [Profile(name, a.provider, a.command, based_on=name, built_in=True) for name, a in agents.KNOWN.items()]
+    sources = [credential.source for credential in definitions.every(tx).values()]
+    withheld = frozenset(source.reference for source in sources if source.kind == "environment")
+    rows = tx.all(select(profiles).order_by("number"))
+    added = {row.name: Profile(row.name, **present(**row.definition), withheld=withheld) for row in rows}
+    known = [
+        Profile(name, agent.provider, agent.command, based_on=name, built_in=True, withheld=withheld)
+        for name, agent in agents.KNOWN.items()
+    ]
     return [*added.values(), *(profile for profile in known if profile.name not in added)]
 
 
@@ -96,5 +110,4 @@ def choose(
             if name:
                 why.args = (f"The agent {name} is not ready. {why}",)
                 raise
-    listed = ", ".join(profile.name for profile in candidates)
-    raise Refusal(f"No agent is ready ({listed}). list_agents, or `vk profiles`, says what each one needs.")
+    raise Refusal("No agent is ready. Install one and log in to it: `vk doctor`, or list_agents, says how.")

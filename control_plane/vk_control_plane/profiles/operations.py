@@ -1,6 +1,5 @@
 """Listing, adding, removing, importing and exporting profiles."""
 
-from dataclasses import asdict
 from typing import Annotated, Literal
 
 import anyio
@@ -75,7 +74,8 @@ def _defined(args: AddProfile) -> catalog.Profile:
         raise Refusal("A profile needs a provider (--provider), or a built-in profile to be based on (--from).")
     if not all(name.isascii() and name.isidentifier() for name in args.env):
         raise Refusal("--env takes the name of a variable, not its value. The value is read at each launch.")
-    command = args.command or (base or agents.recognise(provider, [])).command
+    usual = (base or agents.recognise(provider, [])).command
+    command = [*usual, *args.command] if not args.command or args.command[0].startswith("-") else args.command
     given = args.model_dump(include={"name", "env", "model", "sandbox", "role", "based_on"})
     profile = catalog.Profile(
         provider=provider, command=command, tool_servers=[*dict.fromkeys(args.tool_servers)], **given
@@ -89,7 +89,7 @@ def _store(tx: Tx, profile: catalog.Profile) -> None:
         servers.find(tx, server_id)
     if profile.role is not None:
         rules.require_role(tx, profile.role)
-    definition = {key: value for key, value in asdict(profile).items() if key not in ("name", "built_in")}
+    definition = profile.definition
     if not tx.run(update(profiles).where(profiles.c.name == profile.name).values(definition=definition)):
         tx.run(insert(profiles).values(name=profile.name, definition=definition))
     journal.record(tx, "profile.added", {"name": profile.name, **definition})
@@ -148,8 +148,8 @@ async def export_profiles(call: Call, args: ExportProfiles) -> Reply:
     chosen = [catalog.named(available, name) for name in args.names] or [p for p in available if not p.built_in]
     if not chosen:
         raise Refusal("You have added no profile. Name a built-in one, or add one with `vk profiles add`.")
-    fields = [{to_camel(key): value for key, value in asdict(p).items() if value and key != "built_in"} for p in chosen]
-    return Reply([{"schemaVersion": "agent-profile/v1", **profile} for profile in fields])
+    given = {p.name: {to_camel(key): value for key, value in p.definition.items() if value} for p in chosen}
+    return Reply([{"schemaVersion": "agent-profile/v1", "name": name, **fields} for name, fields in given.items()])
 
 
 class RemoveProfile(Arguments):

@@ -1,10 +1,7 @@
 """Starts an agent for a moment, outside any run: to find out what it can do, or to archive a conversation."""
 
-import http.client
-import json
 import os
 import shutil
-import urllib.request
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +13,12 @@ from sqlalchemy import select
 from vk_control_plane import settings
 from vk_control_plane.credentials import definitions
 from vk_control_plane.operations.context import Call
-from vk_control_plane.profiles import catalog, runtime
+from vk_control_plane.profiles import catalog, local_models, runtime
 from vk_control_plane.profiles.catalog import Profile
 from vk_control_plane.store import documents
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import probes
-from vk_control_plane.tools import servers
-from vk_providers import reaping, sandbox
+from vk_providers import agent_home, reaping, sandbox
 from vk_providers.adapters import adapter_for
 from vk_providers.adapters.base import MALFORMED, Adapter, AgentFailed, first_of
 from vk_providers.home import WorkFiles
@@ -64,7 +60,6 @@ class Installed:
     found: Installation
     backend: str | None  # of its sandbox
     hidden: list[str]
-    sources: list[str]  # the variables that the credentials of its tool servers come from
 
     async def manifest(self) -> Json:
         """Its `provider-runtime-manifest/v1`. A probe that went well is kept until the agent's files change."""
@@ -77,7 +72,7 @@ class Installed:
                 if "error" not in probe and not adapter_for(self.profile.provider).elsewhere:
                     await plane.store.write(lambda tx: documents.put(tx, probes, key, probe))
         if self.found.agent.local:
-            probe = {**probe, "models": await anyio.to_thread.run_sync(self._local_models)}
+            probe = {**probe, "models": await anyio.to_thread.run_sync(local_models.served_to, self.found)}
         return runtime.manifest(self.profile, probe)
 
     async def archive(self, work: WorkFiles, conversation: Continuation) -> None:
@@ -107,7 +102,7 @@ class Installed:
 
         def prepare() -> None:
             work.create(work.worktree)
-            adapter.furnish_home()
+            agent_home.furnish(work.agent_home, program["homeFiles"])
             if self.backend:
                 place = self.call.plane.home, work, self.found, self.call.caller.env
                 pointer = [path for path in [work.worktree / ".git"] if path.exists()]
@@ -128,39 +123,20 @@ class Installed:
         redactor = Redactor([*secrets_in({**adapter.env, "settings": program["settings"]}), *passed])
         raise Refusal("\n".join([redactor.text(why)[:1000], *redactor.text(host.stderr)[-1000:].splitlines()[-5:]]))
 
-    def _local_models(self) -> list[str]:
-        server, url = self.found.agent.local, self.found.settings["model_providers"]["local"]["base_url"]
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with direct.open(f"{url}/models", timeout=5) as answer:
-                served = [model["id"] for model in json.loads(answer.read(MIB))["data"] or []]
-        except (OSError, http.client.HTTPException, *MALFORMED) as error:
-            raise Refusal(f"{server['name']} does not answer at {url} ({error}). {server['start']}") from None
-        if not (models := [name for name in served if "embed" not in name]):
-            raise Refusal(f"{server['name']} has no model at {url}. {server['fetch']}")
-        return models
-
 
 async def find(call: Call, agent: str | None, *, needs_login: bool = True) -> Installed:
     """The named profile's agent, or else the first that is ready."""
 
-    def read(tx: Tx) -> tuple[list[catalog.Profile], str, list[str], dict[str, list[str]]]:
+    def read(tx: Tx) -> tuple[list[Profile], str, list[str]]:
         hidden = [*settings.get(tx, "sandbox.hide"), *definitions.source_files(tx)]
-        variables = {c.id: c.source.reference for c in definitions.every(tx).values() if c.source.kind == "environment"}
-        sources = {
-            s.server.id: [variables[c] for c in s.server.credential_ids if c in variables] for s in servers.every(tx)
-        }
-        return catalog.load(tx), settings.get(tx, "sandbox.backend"), hidden, sources
+        return catalog.load(tx), settings.get(tx, "sandbox.backend"), hidden
 
     def locate() -> Installed:
         profile, found = catalog.choose(available, agent, call.caller.env, needs_login=needs_login)
-        for name in {name for names in by_server.values() for name in names}.difference(found.agent.login):
-            found.agent_env.pop(name, None)  # some agents would take any vendor's key, but this one is a tool's
         backend = None if profile.sandbox == "none" else sandbox.choose(preference, call.caller.env)
-        sources = [name for server_id in profile.tool_servers for name in by_server.get(server_id, [])]
-        return Installed(call, profile, found, backend, hidden, sources)
+        return Installed(call, profile, found, backend, hidden)
 
-    available, preference, hidden, by_server = await call.read(read)
+    available, preference, hidden = await call.read(read)
     return await anyio.to_thread.run_sync(locate)
 
 

@@ -25,9 +25,11 @@ def latest(tx: Tx, task_id: str) -> AnyRow | None:
 
 
 def find(tx: Tx, task_reference: str, attempt_id: str | None = None) -> AnyRow:
-    """The named attempt of a task, or else its latest."""
+    """The named attempt of a task, or else its latest, passing over compactions that have ended."""
     task = board.find(tx, task_reference, archived_too=True)
     attempt = latest(tx, task.id) if attempt_id is None else tx.first(_BY_ID, attempt=attempt_id)
+    if attempt and attempt_id is None and attempt.ended and intent_of(attempt) == "compact":
+        return on_the_work(tx, task.id)[0]
     if attempt and attempt.task_id == task.id:
         return attempt
     if attempt_id is None:
@@ -57,6 +59,27 @@ def intent_of(attempt: AnyRow) -> str:
 def on_the_work(tx: Tx, task_id: str) -> list[AnyRow]:
     """Newest first, without the compactions, which say nothing of the files."""
     return [attempt for attempt in newest_first(tx, task_id) if intent_of(attempt) != "compact"]
+
+
+def last_with_agent(tx: Tx, task_id: str) -> AnyRow:
+    return next(attempt for attempt in on_the_work(tx, task_id) if intent_of(attempt) != "verify")
+
+
+def in_conversation(tx: Tx, attempt: AnyRow) -> list[AnyRow]:
+    """The attempts that share its conversation, newest first."""
+
+    def identity(row: AnyRow) -> object:
+        record = row.conversation or {}
+        resumed = record["parentConversationId"] if record.get("mode") == "resume" else None
+        return record.get("conversationId") or resumed or row.id
+
+    return [row for row in newest_first(tx, attempt.task_id) if identity(row) == identity(attempt)]
+
+
+def end_of_conversation(tx: Tx, attempt: AnyRow) -> AnyRow:
+    """The last of those that reached the agent, or is on its way there."""
+    same = in_conversation(tx, attempt)
+    return next((row for row in same if not row.ended or "conversationId" in (row.conversation or {})), attempt)
 
 
 def started_by(tx: Tx, request_key: str) -> AnyRow | None:

@@ -6,32 +6,45 @@ from sqlalchemy import select
 
 from vk_control_plane.board import comments
 from vk_control_plane.runs import attempts
+from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import orders
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.text import clip
 
-_ATTEMPTS = 12
+_ATTEMPTS, _OLDEST = 12, 100  # those told in full, and those of which only the request is told
 _COMMENTS = 20
 _MESSAGE_CHARS = 8000
 
 
-def understood(tx: Tx, attempt_id: str) -> TaskEnvelope | None:
+def for_opening(tx: Tx, task_id: str, opening: Opening) -> tuple[TaskEnvelope | None, str | None, str | None]:
+    """What the agent knows, what has happened since, and all that has happened, in case it knows nothing after all."""
+    continued = opening.parent_id if opening.continues else None
+    while continued and attempts.intent_of(source := attempts.get(tx, continued)) == "compact":
+        continued = source.parent_id  # since it was told nothing
+    known = _understood(tx, continued) if continued else None
+    history = _brief(tx, task_id, None) if opening.or_afresh else None
+    return known, _brief(tx, task_id, continued), history
+
+
+def _understood(tx: Tx, attempt_id: str) -> TaskEnvelope | None:
     """What an attempt's agent is sure to remember. Some forget a turn that was cut short, prompt and all."""
     attempt = attempts.get(tx, attempt_id)
     finished = attempt.status == "complete" or attempt.result["verification"]
     return attempts.envelope_of(tx, attempt_id) if finished else None
 
 
-def brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
+def _brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
     """`continued_id` is the attempt whose conversation goes on."""
     if not (history := attempts.on_the_work(tx, task_id)):
         return None
     unseen = list(takewhile(lambda attempt: attempt.id != continued_id, history))
     since = history[len(unseen)].ended if continued_id else ""
-    if continued_id and not understood(tx, continued_id):
+    if continued_id and not _understood(tx, continued_id):
         unseen.append(history[len(unseen)])
-    parts = [f"{len(unseen) - _ATTEMPTS} earlier attempts are left out."] * (len(unseen) > _ATTEMPTS)
+    parts = [f"{len(unseen) - _OLDEST} earlier attempts are left out."] * (len(unseen) > _OLDEST)
+    asked = (attempts.envelope_of(tx, attempt.id).message for attempt in reversed(unseen[_ATTEMPTS:_OLDEST]))
+    parts += [f"An earlier attempt was told:\n{clip(text, _MESSAGE_CHARS // 8)}" for text in asked if text]
     parts += [_recap(tx, attempt) for attempt in reversed(unseen[:_ATTEMPTS])]
     last = history[0]
     if not unseen and last.status != "complete":

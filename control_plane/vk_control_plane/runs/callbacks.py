@@ -26,7 +26,9 @@ async def list_pending_completions(call: Call, args: Arguments) -> Reply:
         return [
             {"taskId": a.task_id, "attemptId": a.id, "agent": a.agent, "manifestDigest": manifest["digest"]}
             for a in tx.all(running)
-            if (manifest := attempts.runtime_of(tx, a.id)) and not runtime.lacks(manifest, "run.callback")
+            if attempts.intent_of(a) != "verify"
+            and (manifest := attempts.runtime_of(tx, a.id))
+            and not runtime.lacks(manifest, "run.callback")
         ]
 
     return Reply(await call.read(read))
@@ -52,5 +54,5 @@ async def complete_agent_attempt(call: Call, args: Complete) -> Reply:
         raise conversations.LifecycleRefusal("unsupported", why)
     action = "succeed" if args.success else "fail"
     if await orders.give(call, attempt.id, action, args.summary, f"{attempt.id}:{action}") is False:
-        raise Refusal(f"{attempt.id} had already finished, so this changed nothing. get_run says how it ended.")
+        raise Refusal(f"The agent of {attempt.id} had already finished, so this changed nothing. See get_run.")
     return Reply({"taskId": attempt.task_id, "attemptId": attempt.id, "success": args.success})

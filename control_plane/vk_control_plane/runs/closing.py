@@ -5,10 +5,8 @@ Every step is safe to repeat, since a crash may come between any two.
 
 import json
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import anyio
 from sqlalchemy import select, update
@@ -22,18 +20,20 @@ from vk_control_plane.store.database import Tx
 from vk_control_plane.workspaces import changes, pointers
 from vk_control_plane.workspaces.git import printable
 from vk_control_plane.workspaces.worktrees import Worktree, repository_of, workspace_of
-from vk_providers import reaping, untrusted
+from vk_providers import agent_home, reaping
 from vk_providers.agents import KNOWN
 from vk_providers.runner.logins import SharedLogins
 from vk_schemas import Refusal
 from vk_schemas.envelope import TaskEnvelope
 from vk_schemas.runner import Outcome
-from vk_schemas.text import one_line, visible
+from vk_schemas.text import headline, one_line, visible
 from vk_schemas.values import Json, now, present
 
 log = logging.getLogger(__name__)
 
 _FILES_SHOWN = 200
+# They may hold a key, which a runner that was killed has left for the next agent to find.
+_SETTINGS = {name for agent in KNOWN.values() for name in agent.settings_file}
 _ENDS = {"tool.started": "tool.completed", "command.started": "command.completed"}
 _CUT_OFF = {"status": "failed", "exitCode": None, "output": "The run ended with no result for this."}
 
@@ -66,7 +66,7 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
         pointers.reopen, plane.home.root, files.pointers, files.logins, work_files.agent_home
     )
     await anyio.to_thread.run_sync(SharedLogins.recover, work_files.agent_home, files.logins)
-    await anyio.to_thread.run_sync(_clear_settings, work_files.agent_home)
+    await anyio.to_thread.run_sync(agent_home.clear, work_files.agent_home, _SETTINGS)
     await spool.catch_up(plane, attempt_id)
     await plane.store.write(lambda tx: broker.cancel(tx, attempt_id, "Its run has ended."))
     try:
@@ -84,13 +84,6 @@ async def close(plane: Plane, subject: Subject, if_lost: str) -> None:
     await plane.store.write(lambda tx: _record(tx, subject.envelope, outcome, work, unfinished))
     for spent in (files.spool, files.outcome, files.socket, files.key, files.pointers, files.intents):
         await anyio.Path(spent).unlink(missing_ok=True)
-
-
-def _clear_settings(agent_home: Path) -> None:
-    """They may hold a key, which a runner that was killed has left for the next agent to find."""
-    for name in {name for agent in KNOWN.values() for name in agent.settings_file}:
-        with suppress(OSError):
-            untrusted.clear(agent_home, name)
 
 
 def _unfinished(attempt_id: str, tx: Tx) -> list[Json]:
@@ -117,10 +110,9 @@ async def _save(subject: Subject, outcome: Outcome) -> verdicts.Work:
         await worktree.set_branch(place.head_commit)  # any commit of the agent's own is kept by the snapshot
     else:
         summary = visible(outcome["summary"]) if outcome["status"] == "complete" else ""
+        subject_line = headline(envelope.message) if envelope.message else envelope.subject.title
         trailers = f"Veritas-Task: {envelope.subject.id}\nVeritas-Attempt: {envelope.attempt_id}"
-        commit = await worktree.commit(
-            snapshot, "\n\n".join(filter(None, [one_line(envelope.subject.title), summary, trailers]))
-        )
+        commit = await worktree.commit(snapshot, "\n\n".join(filter(None, [one_line(subject_line), summary, trailers])))
     repo = worktree.repo
     fork = await changes.fork_point(repo, place.base_branch, commit or place.head_commit, place.base_commit)
     changed = [file["path"] for file in await changes.files(repo, fork, snapshot)]
@@ -148,12 +140,8 @@ def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Wor
         journal.append_to_run(tx, attempt.id, unfinished)
     summary = outcome["summary"]
     if intent == "verify":  # the work is still the last agent's
-        last = next(row for row in attempts.on_the_work(tx, attempt.task_id) if attempts.intent_of(row) != "verify")
-        summary = last.result["summary"]
-        if not reason and last.status != "complete" and not last.result["verification"]:
-            reason = (
-                f"The checks pass, but the work may be unfinished. The agent's run was {last.status}: {last.reason}"
-            )
+        last = attempts.last_with_agent(tx, attempt.task_id)
+        summary, reason = last.result["summary"], reason or verdicts.caveat(last.status, last.reason, last.result)
     result = {
         "summary": summary,
         "verification": outcome["verification"],

@@ -5,17 +5,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from vk_control_plane.board import writing
 from vk_control_plane.operations.arguments import Name, OnTask
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
-from vk_control_plane.operations.registry import Reply, invoke, operation
+from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.profiles import runtime
+from vk_control_plane.profiles.catalog import Profile
 from vk_control_plane.runs import attempts, conversations, launch, planning
 from vk_control_plane.runs.control import FromEditor, Message, started
 from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.workspaces.git import Git
 from vk_schemas import Refusal, limits
 from vk_schemas.envelope import CommitPolicy
 from vk_schemas.text import clip, one_line
@@ -43,42 +42,45 @@ def policy_for(tx: Tx, task: AnyRow) -> CommitPolicy | None:
     return inherited if inherited == "forbidden" or not task.commit_policy else None
 
 
-def _last_conversation(history: list[AnyRow]) -> AnyRow | None:
-    """Past the attempts that never reached their agent."""
-    for attempt in history:
-        if "conversationId" in (record := attempt.conversation or {}):
-            return None if conversations.obstacle("resume", record, running=False) else attempt
+def _last_conversation(tx: Tx, task_id: str, profile: Profile) -> AnyRow | None:
+    """This agent's own, whoever has worked on the task since."""
+    for attempt in attempts.on_the_work(tx, task_id):
+        record = attempt.conversation or {}
+        if (attempt.agent, attempt.provider) == (profile.name, profile.provider) and "conversationId" in record:
+            ended = conversations.obstacle("resume", record, running=False)
+            return None if ended else attempts.end_of_conversation(tx, attempt)
     return None
 
 
 @operation("board", Role.AGENT, "write")
 async def continue_task(call: Call, args: ContinueTask) -> Reply:
-    """Send a task's agent a message or review comments, along with any verification that failed. Its conversation
-    goes on if it can. Otherwise, or for another `agent`, a new one starts in the same worktree, with a brief."""
+    """Send a task's agent a message or review comments, along with any verification that failed. Another `agent`
+    takes over in the same worktree. Each goes on with its own conversation if it can, and is briefed on the rest."""
 
-    def read(tx: Tx) -> tuple[AnyRow, list[AnyRow], CommitPolicy | None]:
+    def read(tx: Tx) -> tuple[AnyRow, AnyRow | None, CommitPolicy | None]:
         task = planning.startable(tx, args.id)
-        return task, list(attempts.newest_first(tx, task.id)), policy_for(tx, task)
+        last = next(iter(attempts.on_the_work(tx, task.id)), None)
+        return task, last, policy_for(tx, task)
 
-    task, history, policy = await call.read(read)
-    last = next((attempt for attempt in history if attempts.intent_of(attempt) != "compact"), None)
+    task, last, policy = await call.read(read)
     agent = args.agent or (last.agent if last else None)
-    if last and (last.status, last.agent) == ("complete", agent) and not (args.message or args.comments):
+    if (
+        last
+        and (last.status, last.reason, last.agent) == ("complete", None, agent)
+        and not (args.message or args.comments)
+    ):
         raise Refusal("The last run is complete, so there is nothing to send back. Give a `message` or `comments`.")
     checked = await planning.plan(call, agent, task)
-    reviewed = last.result["snapshot"] if last else None
-    comments = [await _with_code(checked.repo, reviewed or checked.base.commit, comment) for comment in args.comments]
+    reviewed = (last.result["snapshot"] if last else None) or checked.base.commit
+    comments = [await _with_code(checked, reviewed, comment) for comment in args.comments]
     message = "\n\n".join(filter(None, [args.message, "Address these review comments." * bool(comments), *comments]))
     if last and not message:
         failed = any(not check["passed"] for check in last.result["verification"])
         message = "Verification failed. Fix the cause." if failed else "Carry on with the task."
 
-    source = _last_conversation(history)
-    profile = checked.profile
-    if not source or (source.agent, source.provider) != (profile.name, profile.provider):
-        source = None
-    if runtime.lacks(checked.runtime, "run.resume"):
-        source = None
+    profile, source = checked.profile, None
+    if not runtime.lacks(checked.runtime, "run.resume"):
+        source = await call.read(lambda tx: _last_conversation(tx, task.id, profile))
     opening = Opening(
         intent="follow-up" if source else "fresh",
         message=message or None,
@@ -95,40 +97,20 @@ async def continue_task(call: Call, args: ContinueTask) -> Reply:
     return reply
 
 
-async def _with_code(repo: Git, commit: str, comment: str) -> str:
-    if not (parts := _COMMENT.fullmatch(comment.strip())):
+async def _with_code(checked: planning.Plan, commit: str, comment: str) -> str:
+    parts = _COMMENT.fullmatch(comment.strip())
+    first, last = (int(parts["first"] or 1), int(parts["last"] or parts["first"] or 1)) if parts else (0, 0)
+    if not parts or not 0 < first <= last or "\0" in parts["path"]:
         raise Refusal(f"Write the comment `{one_line(clip(comment, 60))}` as `PATH:LINE: text`, or `PATH: text`.")
+    for version in (commit, checked.base.commit):  # it may be about a file that the agent deleted
+        if (shown := await checked.repo.attempt("cat-file", "-p", f"{version}:{parts['path']}")).code == 0:
+            break
+    else:
+        raise Refusal(
+            f"The task has no `{one_line(clip(parts['path'], 200))}`. Give a comment's path as the diff does."
+        )
     if not parts["first"]:
         return f"{parts['path']}:\n{parts['text']}"
-    first, last = int(parts["first"]), int(parts["last"] or parts["first"])
-    shown = await repo.attempt("cat-file", "blob", f"{commit}:{parts['path']}") if "\0" not in parts["path"] else None
-    # A comment may be about a line that was deleted, so one that is not there is no error.
-    lines = shown.stdout.decode(errors="replace").split("\n") if shown and shown.code == 0 else []
-    quoted = [f"> {clip(line, 300)}" for line in lines[max(first - 1, 0) : last][:_QUOTED_LINES]]
+    lines = shown.stdout.decode(errors="replace").split("\n")[first - 1 : last]
+    quoted = [f"> {clip(line, 300)}" for line in lines[:_QUOTED_LINES]]
     return "\n".join([f"{parts['path']}:{first}{f'-{last}' * (last > first)}:", *quoted, "", parts["text"]])
-
-
-class VerifyTask(FromEditor, OnTask):
-    add: writing.VerifyLines = Field([], description="Shell lines to add to the task's own")
-
-
-@operation("runs", Role.AGENT, "write")
-async def verify_task(call: Call, args: VerifyTask) -> Reply:
-    """Run a task's verification on its worktree as it stands, edits by hand included, without starting an agent.
-    It is a run like any other: follow it with get_run."""
-
-    def read(tx: Tx) -> tuple[AnyRow, AnyRow, CommitPolicy | None]:
-        task = planning.startable(tx, args.id)
-        if not (task.verify or args.add):
-            raise Refusal("This task has no `verify` lines. Give one, such as `make test`.")
-        return task, attempts.find(tx, task.id), policy_for(tx, task)
-
-    task, last, policy = await call.read(read)
-    checked = await planning.survey(call, last.agent, task.repo, task.base_branch, task.project, checks_only=True)
-    if checked.leaks:
-        raise Refusal("\n".join(checked.leaks))
-    if args.add:
-        lines = [*(line["command"] for line in task.verify or []), *args.add]
-        await invoke(call, "update_task", {"id": task.id, "verify": lines})
-    opening = Opening("verify", parent_id=last.id, commit_policy=policy, request_key=args.request_key)
-    return Reply(await launch.start(call, task.id, checked, opening))

@@ -18,9 +18,8 @@ from vk_control_plane.store.database import AnyRow, Tx
 from vk_schemas import Refusal, limits
 from vk_schemas.envelope import CommitPolicy
 from vk_schemas.runner import Attachment
+from vk_schemas.text import headline
 from vk_schemas.values import Json
-
-_TITLE_CHARS = 72
 
 Message = Annotated[writing.Description, AfterValidator(has_text)]
 
@@ -91,10 +90,8 @@ async def run_prompt(call: Call, args: RunPrompt) -> Reply:
     """File a task and start an agent on it. The agent and repository are checked before the task is filed."""
     repo = writing.repository_at(call.caller, args.repo)
     checked = planning.approved(await planning.survey(call, args.agent, repo, args.base_branch, None))
-    line = args.prompt.strip().splitlines()[0].strip()
-    title = line if len(line) <= _TITLE_CHARS else f"{line[: _TITLE_CHARS - 1].rstrip()}…"
     fields = args.model_dump(by_alias=True, include={"repo", "base_branch", "verify", "commit_policy"})
-    new = writing.CreateTask.model_validate({**fields, "title": title, "description": args.prompt})
+    new = writing.CreateTask.model_validate({**fields, "title": headline(args.prompt), "description": args.prompt})
 
     def write(tx: Tx) -> Json:
         if args.task_id and board.exactly(tx, args.task_id):

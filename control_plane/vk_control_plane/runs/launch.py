@@ -7,6 +7,7 @@ whole run or none.
 import base64
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -21,6 +22,8 @@ from vk_control_plane.runs.planning import Plan, startable
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.workspaces import syncing
+from vk_control_plane.workspaces.bases import Base
 from vk_control_plane.workspaces.git import Git
 from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.setups import refuse_hidden_copies, setup_of
@@ -38,7 +41,7 @@ from vk_schemas.values import Json, digest, now, random_id
 async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Json:
     async with call.plane.lock(task_id):
         task, workspace, setup = await call.read(lambda tx: _circumstances(tx, task_id, opening))
-        known, news, history = await call.read(lambda tx: _told(tx, task_id, opening))
+        known, news, history = await call.read(lambda tx: background.for_opening(tx, task_id, opening))
         head = await checked.repo.commit_at(f"refs/heads/{branch_for(task_id)}")
         worktree = Worktree.on_disk(checked.repo, workspace)
         if worktree and not head:
@@ -50,6 +53,9 @@ async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Js
             base_commit = workspace.base_commit if workspace and head else checked.base.commit
             head = head or checked.base.commit
             workspace = await _make_worktree(call, task_id, checked.repo, head, base_commit, setup["files"])
+        elif opening.intent not in ("verify", "compact") and await _keep_up(worktree, head, checked.base):
+            workspace = await call.write(lambda tx: syncing.record(tx, task_id, checked.base, []))
+            head = checked.base.commit
 
         envelope = TaskEnvelope(
             attempt_id=f"attempt_{random_id(8)}",
@@ -112,14 +118,13 @@ def _circumstances(tx: Tx, task_id: str, opening: Opening) -> tuple[AnyRow, AnyR
     return task, workspace_of(tx, task_id), setup_of(tx, task.repo)
 
 
-def _told(tx: Tx, task_id: str, opening: Opening) -> tuple[TaskEnvelope | None, str | None, str | None]:
-    """What the agent knows, what has happened since, and all that has happened, in case it knows nothing after all."""
-    continued = opening.parent_id if opening.continues else None
-    while continued and attempts.intent_of(source := attempts.get(tx, continued)) == "compact":
-        continued = source.parent_id  # since it was told nothing
-    known = background.understood(tx, continued) if continued else None
-    history = background.brief(tx, task_id, None) if opening.or_afresh else None
-    return known, background.brief(tx, task_id, continued), history
+async def _keep_up(worktree: Worktree, head: str, base: Base) -> bool:
+    """A task with nothing left to merge goes on from where its base is now, if nothing is in the way."""
+    if head != base.commit and await worktree.repo.maybe("merge-base", head, base.commit) == head:
+        with suppress(Refusal):
+            await syncing.take_in(worktree, head, base, head)
+            return True
+    return False
 
 
 async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_commit: str, files: list[str]) -> AnyRow:

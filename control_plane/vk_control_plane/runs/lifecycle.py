@@ -38,33 +38,15 @@ class ControlConversation(FromEditor, OnTask):
     commit_policy: CommitPolicy | None = None
 
 
-def _same_conversation(tx: Tx, attempt: AnyRow) -> list[AnyRow]:
-    """Newest first."""
-
-    def identity(row: AnyRow) -> object:
-        record = row.conversation or {}
-        return (
-            record.get("conversationId")
-            or (record.get("mode") == "resume" and record["parentConversationId"])
-            or row.id
-        )
-
-    return [row for row in attempts.newest_first(tx, attempt.task_id) if identity(row) == identity(attempt)]
-
-
 def _subject(tx: Tx, args: ControlConversation) -> tuple[AnyRow, Json | None]:
     """The attempt to act on, and its runtime manifest. A conversation can only go on from its end."""
     if len({args.source_attempt_id, args.attempt_id} - {None}) > 1:
         raise Refusal("`sourceAttemptId` and `attemptId` name different attempts. Give one of them.")
     attempt = attempts.find(tx, args.id, named := args.source_attempt_id or args.attempt_id)
     if not named and attempt.ended:
-        spoken = (a for a in attempts.newest_first(tx, attempt.task_id) if attempts.intent_of(a) != "verify")
-        attempt = next(spoken)
+        attempt = attempts.last_with_agent(tx, attempt.task_id)
     if args.action not in ("steer", "interrupt"):
-        reached = (
-            a for a in _same_conversation(tx, attempt) if not a.ended or "conversationId" in (a.conversation or {})
-        )
-        attempt = next(reached, attempt)
+        attempt = attempts.end_of_conversation(tx, attempt)
     return attempt, attempts.runtime_of(tx, attempt.id)
 
 
@@ -128,7 +110,11 @@ async def _take_up(call: Call, args: ControlConversation, intent: Intent, source
             "runLaunchManifest": documents.manifest,
         }
 
-    said = {"action": intent, "delivered": True, "note": "It runs as a new attempt. Follow it with get_run."}
+    said = {
+        "action": intent,
+        "delivered": True,
+        "note": "It runs as a new attempt. Follow it with get_run and its `attemptId`.",
+    }
     return Reply({**said, **run, **await call.read(read)})
 
 
@@ -137,7 +123,7 @@ async def _end(call: Call, action: Action, attempt: AnyRow) -> Reply:
 
     def note_it(tx: Tx) -> None:
         if action != "interrupt":
-            attempts.end_conversations(tx, _same_conversation(tx, attempts.get(tx, attempt.id)), state)
+            attempts.end_conversations(tx, attempts.in_conversation(tx, attempts.get(tx, attempt.id)), state)
         journal.record_in_run(tx, attempt.id, f"conversation.{state}", {"actor": tx.actor})
 
     def stop(tx: Tx) -> None:

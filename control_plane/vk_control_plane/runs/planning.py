@@ -1,7 +1,7 @@
 """Everything about a launch that can be refused, checked before anything is made."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vk_control_plane.board import dependencies
 from vk_control_plane.board import tasks as board
@@ -28,7 +28,6 @@ class Plan:
     backend: str | None  # of its sandbox
     hidden: list[str]
     tools: Provision
-    brokered: list[str]  # the variables that are credentials' sources
     runtime: Json  # its `provider-runtime-manifest/v1`
 
     @property
@@ -39,7 +38,7 @@ class Plan:
     def leaks(self) -> list[str]:
         return [
             f"{name} is a credential's source, and the profile's `--env {name}` would hand it to the agent. Drop it."
-            for name in self.brokered
+            for name in self.tools.brokered_variables
             if name in self.profile.env
         ]
 
@@ -115,10 +114,12 @@ async def survey(
     base = await bases.resolve(git, base_branch)
     instructions = await bases.instructions(git, base.commit)
     who = {"agent": profile.name, "project": project, "role": profile.role}
-    tools = await provide(call.plane, [] if checks_only else profile.tool_servers, call.caller.env, **who)
+    tools = await provide(call.plane, profile.tool_servers, call.caller.env, **who)
+    if checks_only:
+        tools = replace(tools, servers=[], entries=[])
     unprobed = {"at": now(), "error": "It was not probed, since this run does not start it."}
     manifest = runtime.manifest(profile, unprobed) if checks_only else await ready.manifest()
-    return Plan(profile, found, git, base, instructions, ready.backend, ready.hidden, tools, ready.sources, manifest)
+    return Plan(profile, found, git, base, instructions, ready.backend, ready.hidden, tools, manifest)
 
 
 def approved(checked: Plan, required: Sequence[str] = ()) -> Plan:

@@ -21,6 +21,8 @@ def render(envelope: TaskEnvelope, runtime: Json, known: TaskEnvelope | None = N
     if known:  # the heading also keeps an agent from taking a message that starts with `/` for a command
         told = _standing(known, runtime)
         sections = ["# Follow-up", *(section for section in sections if section not in told)]
+        if known.workspace.base_commit != envelope.workspace.base_commit:
+            sections.append(f"The worktree has taken in {envelope.workspace.base_branch}, so files may have changed.")
     if envelope.workspace.conflicts:
         listed = "\n".join(f"- {name}" for name in envelope.workspace.conflicts)
         sections += [

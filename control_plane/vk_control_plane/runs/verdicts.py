@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from vk_control_plane.workspaces.git import listed
 from vk_schemas.envelope import CommitPolicy
 from vk_schemas.runner import Ending, Outcome
+from vk_schemas.values import Json
 
 # The journal's last event, and the task's status. Success is for a person to review: only a merge means done.
 CONSEQUENCES: dict[Ending, tuple[str, str]] = {
@@ -60,3 +61,10 @@ def judge(
     if not work.changed and gave_up:
         return "failed", f"{gave_up}, having changed nothing."
     return "complete", gave_up and f"{gave_up}, so its work may be unfinished."
+
+
+def caveat(status: Ending, reason: str | None, result: Json) -> str | None:
+    """For checks that have passed on their own, given how the agent's last run ended."""
+    if status == "complete" or result["verification"]:
+        return None
+    return f"The checks pass, but the work may be unfinished. The agent's run was {status}: {reason}"

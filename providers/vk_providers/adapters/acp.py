@@ -1,5 +1,6 @@
 """Any agent that speaks the Agent Client Protocol, version 1, on stdio."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -127,7 +128,8 @@ class Acp(JsonRpcAdapter):
     def _defused(self, mention: re.Match[str]) -> str:
         """A zero-width space keeps it from reading a file outside the worktree, and `@decorator` stays as it was."""
         places = self.resolve([mention[1], mention[1].partition(":")[0]])
-        return "@" if all(Path(place).is_relative_to(self.host.worktree) for place in places) else "@\u200b"
+        outside = [place for place in places if not Path(place).is_relative_to(self.host.worktree)]
+        return "@\u200b" if any(map(os.path.exists, outside)) else "@"
 
     async def compact(self) -> None:
         await self.turn(self.program["quirks"]["compact"])

@@ -10,7 +10,6 @@ from typing import ClassVar, Protocol
 
 import anyio
 
-from vk_providers import untrusted
 from vk_schemas.runner import Action, Attachment, Decision, Program
 from vk_schemas.values import Json, present
 
@@ -97,17 +96,6 @@ class Adapter(ABC):
     async def archive(self) -> None:
         """Put away the conversation that the program continues. It is called in place of `running`."""
         raise AgentFailed("This agent cannot archive a conversation.")
-
-    def furnish_home(self) -> None:
-        """An earlier run could have left settings there that stop it asking."""
-        home = Path(self.env["HOME"])
-        try:
-            for name, text in self.program["homeFiles"].items():
-                untrusted.clear(home, name)
-                if text is not None:
-                    untrusted.write(home, name, text.encode())
-        except OSError as error:
-            raise AgentFailed(f"The agent's settings in {home} could not be put back: {error}.") from None
 
     def opened(self, conversation_id: str, model: str | None = None, version: str | None = None) -> None:
         if not self.is_open:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from vk_providers.adapters.base import Adapter, AgentFailed, Evidence, Host
+from vk_providers.adapters.base import MALFORMED, Adapter, AgentFailed, Evidence, Host
 from vk_providers.adapters.openclaw_gateway import ANSWER_SECONDS, Gateway, NotAllowed, Unreachable
 from vk_schemas.runner import Action, ActionKind, Attachment, Program
 from vk_schemas.values import Json, compact, present, random_id
@@ -48,8 +48,11 @@ class OpenClaw(Adapter):
         try:
             yield
         finally:  # nothing may go on changing the files
-            with anyio.move_on_after(ANSWER_SECONDS, shield=True), suppress(AgentFailed):
-                await self._cancel()
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self._cancel()
+                except AgentFailed as failure:
+                    self.host.emit("run.error", {"error": f"The sub-agent may still be working. {failure}"})
 
     async def turn(self, prompt: str, images: Sequence[Attachment] = ()) -> None:
         follows, failure = bool(self._key), None
@@ -157,8 +160,11 @@ class OpenClaw(Adapter):
             query["offset"] = page["nextOffset"]
         for message in unseen:
             self._seen = _number(message)
-            if tell:
-                self._tell(message)
+            try:
+                if tell:
+                    self._tell(message)
+            except MALFORMED:
+                self.host.emit("provider.unknown", {"message": message})
 
     def _tell(self, message: Json) -> None:
         parts = message["content"] if isinstance(message.get("content"), list) else []

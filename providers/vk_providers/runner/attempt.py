@@ -1,13 +1,13 @@
 """One attempt from start to end: set-up, the agent's turns, a snapshot of each, and verification."""
 
 import traceback
-from contextlib import suppress
 from itertools import count
 
 import anyio
 
-from vk_providers import processes, reaping, untrusted
+from vk_providers import agent_home, processes, reaping
 from vk_providers.adapters.base import Adapter, AgentExited, AgentFailed, first_of, rejection_message
+from vk_providers.home import Home
 from vk_providers.runner import workspace
 from vk_providers.runner.conversation import Conversation
 from vk_providers.runner.host import RunHost
@@ -66,9 +66,7 @@ class Attempt:
     def _take_back_logins(self) -> None:
         self._host.sync_logins()  # so that a token which was refreshed last of all is masked too
         self._host.logins.take_back()
-        for name in self._launch["homeFiles"]:  # its settings may hold a key too
-            with suppress(OSError):
-                untrusted.clear(self._host.work.agent_home, name)
+        agent_home.clear(self._host.work.agent_home, self._launch["homeFiles"])  # its settings may hold a key too
 
     def _end(self, status: Ending, reason: str) -> None:
         """The first cause is the one reported: a stopped agent goes on to fail."""
@@ -91,8 +89,12 @@ class Attempt:
 
     async def _work(self) -> None:
         workspace.ignore_copied_files(self._launch)
-        if (line := self._launch["setup"]) and not (setup := await self._command("setup", line))["passed"]:
-            raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
+        start_up = self._host.work.agent_home, Home(self._launch["home"]).start_up_record(self._launch["taskId"])
+        agent_home.restore_start_up(*start_up)
+        if line := self._launch["setup"]:
+            if not (setup := await self._command("setup", line))["passed"]:
+                raise AgentFailed(f"Set-up failed: `{line}`. Change it with `vk worktrees setup`.\n{setup['output']}")
+            agent_home.note_start_up(*start_up)
         if self._launch["intent"] != "verify":
             workspace.refuse_autoloaded_code(self._launch, self._host.worktree)
             self._host.logins.lend()

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from vk_providers import agent_home
 from vk_providers.adapters.base import Adapter, AgentFailed, first_of, rejection_message
 from vk_providers.runner import workspace
 from vk_providers.runner.diagnosis import model_failure
@@ -41,7 +42,7 @@ class Conversation:
 
     async def _hold(self, between_turns: Callable[[], Awaitable[object]]) -> None:
         adapter, host, stopped = self.adapter, self._host, self._link.stop_requested.is_set
-        adapter.furnish_home()
+        agent_home.furnish(host.work.agent_home, self._launch["homeFiles"])
         self.in_progress = True
         async with adapter.running():
             if self._launch["intent"] != "compact" and not stopped():

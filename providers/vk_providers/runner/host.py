@@ -1,7 +1,6 @@
 """What an adapter may do: record events, and ask whether an action is allowed."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -42,7 +41,6 @@ class RunHost:
         self._written = anyio.Event()
         self._numbers = count(1)
         self._under_review: list[str] = []  # the calls that open requests are about
-        self._deferred: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         self.spool = Spool(home.run(launch["attemptId"]), self.redactor, lambda: self._written.set())
         self.used_tools = False
         self.last_chunk = ""  # not redacted
@@ -50,9 +48,8 @@ class RunHost:
         self.sync_logins()
 
     def emit(self, kind: str, payload: Json) -> None:
-        if "toolCallId" in payload and (call := self._name(payload["toolCallId"])) in self._under_review:
-            self._deferred[call][kind] = payload  # an editor would show it in place of what the person is asked
-            return
+        if "toolCallId" in payload and self._name(payload["toolCallId"]) in self._under_review:
+            payload = {**payload, "underReview": True}  # so that no editor shows it in place of what was asked
         if kind == "tool.started":
             self.used_tools, self.rejection, self.last_chunk = True, None, ""
         self.sync_logins()
@@ -95,7 +92,8 @@ class RunHost:
         return decision
 
     def _name(self, call_id: object) -> str:
-        return self.redactor.text(str(call_id))
+        """As the journal will have it."""
+        return self.redactor.text(str(call_id)).encode(errors="replace").decode()
 
     @contextmanager
     def _reviewing(self, call_id: str | None) -> Iterator[None]:
@@ -104,8 +102,6 @@ class RunHost:
             yield
         finally:
             self._under_review.remove(call)
-            for kind, payload in self._deferred.pop(call, {}).items():
-                self.emit(kind, payload)
 
     def sync_logins(self) -> None:
         if secrets := self.logins.sync():
