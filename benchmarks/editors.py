@@ -26,12 +26,13 @@ def rows(world, floor):
         "`vk acp serve` to `initialize`", f"{ours:.0f} ms; `python -c pass` {bare:.1f} ms", ours / bare, None, "times"
     )
     tasks = {events: world.finish(LONG.format(events=events)) for events in (10_000, 100_000)}
-    (short, _), (long, grown) = (load(world, task, events) for events, task in tasks.items())
+    (short, little), (long, grown) = (load(world, task, events) for events, task in tasks.items())
     measured = f"{long:.0f} ms; 10,000 events {short:.0f} ms"
     yield Row(
         "`session/load` of 100,000 events, time for each against 10,000", measured, long / short / 10, 1.25, "times"
     )
-    yield Row("The same, growth of the daemon and the relay", "", grown, 10, "MB")
+    measured = f"{grown:.1f} MB; 10,000 events {little:.1f} MB"
+    yield Row("The same, growth of the daemon and the relay against 10,000", measured, grown / little, 1.5, "times")
 
 
 def delivery(world, floor):
