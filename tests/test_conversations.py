@@ -55,11 +55,11 @@ def test_verifying_vouches_neither_for_an_assistants_line_nor_for_a_crash(world)
 
 
 def test_start_up_files_go_back_to_how_set_up_left_them(world):
-    world.vk("worktrees", "setup", "--run", "git config --global user.name Set-up")
-    task = world.finish("sh('git config --global user.name Agent; touch ~/.bashrc')")
+    world.vk("worktrees", "setup", "--run", "git config --global user.name Set-up; ln -s /dev/null ~/.zshrc")
+    task = world.finish("sh('git config --global user.name Agent; touch ~/.bashrc; ln -s /tmp ~/.config')")
     look = "sh('git config --global user.name > seen.txt; ls -a ~ >> seen.txt')"
     world.vk("continue", task, "-m", script(look))
-    assert world.worktree(task).read("seen.txt").split() == ["Set-up", ".", "..", ".gitconfig"]
+    assert world.worktree(task).read("seen.txt").split() == ["Set-up", ".", "..", ".gitconfig", ".zshrc"]
 
 
 def test_a_forbidden_commit_stays_forbidden(world):

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.editor import Editor, calls, words
-from tests.support.world import script
+from tests.support.world import kill, script
 
 
 @pytest.fixture
@@ -85,9 +85,15 @@ def test_a_thread_keeps_up_with_the_checkout(world, editor):
 
 
 def test_what_is_typed_while_a_question_waits_is_its_answer(world):
-    world.pending(task := world.start("say(tool('ask_person', question='Which colour?'))"))
-    editor = world.editor("--task", task)
-    assert editor.command(editor.new(), "blue") == "blue"
+    task = world.start("say(*(tool('ask_person', question=asked) for asked in ('Go on?', 'Drop the table?')))")
+    first, editor = world.pending(task), world.editor("--task", task)
+    prompt = editor.ask(editor.new(), "yes")
+    editor.receive(lambda frame: "Drop the table?" in json.dumps(frame))
+    kill(world.daemon_pid)
+    editor.result("session/list")
+    assert world.only_approval() != first["id"]
+    world.vk("approvals", "answer", world.only_approval(), "no")
+    assert (editor.outcome(prompt), words(editor.updates())) == ("end_turn", "yesno")
 
 
 def test_a_session_with_no_prompt_yet_can_be_loaded_and_a_made_up_one_cannot(world, editor):

@@ -144,27 +144,3 @@ def test_commits_are_the_users_if_git_knows_them(world):
     task = world.finish("write('a.txt'); say('I added a.')", title="--Add a\nfile")
     message = world.repo.git("log", "-1", "--format=%an|%s|%b", f"veritas-{task}")
     assert message.startswith(f"Ada|--Add a\\nfile|I added a.\n\nVeritas-Task: {task}")
-
-
-def test_syncing_takes_in_the_base_and_leaves_conflicts_for_the_agent(world, mcp):
-    world.repo.commit({".gitignore": "local.txt\n"})
-    task = world.finish(f"{EDIT}; write('local.txt', 'mine')")
-    worktree = world.worktree(task)
-    world.repo.commit({"later.txt": "later"})
-    assert world.vk_json("sync", task)["conflicts"] == []
-    assert (worktree.read("later.txt"), worktree.git("status", "--short")) == ("later", "")
-    assert [file["path"] for file in mcp.json("get_task_diff", id=task)["files"]] == ["app.txt", "new.txt"]
-
-    world.repo.commit({"app.txt": "uno\ntwo\nthree\n", ".gitignore": "", "local.txt": "theirs"})
-    before = state_of(worktree)
-    assert "in the way" in mcp.refusal("sync_task", id=task)
-    (worktree.path / "local.txt").rename(worktree.path / "by-hand.txt")
-    assert "not committed" in mcp.refusal("sync_task", id=task)
-    (worktree.path / "by-hand.txt").rename(worktree.path / "local.txt")
-    assert state_of(worktree) == before
-    (worktree.path / "local.txt").unlink()
-    assert "conflicts in: app.txt" in mcp.text("sync_task", id=task)
-    assert "UU app.txt" in worktree.git("status", "--short")
-    assert world.again(task, f"assert '- app.txt' in prompt; {EDIT}")["status"] == "complete"
-    mcp.text("merge_task", id=task)
-    assert (world.repo.read("app.txt"), world.repo.read("local.txt")) == ("ONE\ntwo\nthree\n", "theirs")

@@ -203,9 +203,10 @@ def test_an_agent_gets_neither_a_tools_key_nor_what_a_killed_runner_left(world):
     (world.user_home / ".hermes").mkdir()
     (world.user_home / ".hermes/config.yaml").write_text(f"model:\n  api_key: {KEY}\n")
     world.env["OPENROUTER_API_KEY"] = "for-the-tool-server"
+    (world.user_home / ".hermes/.env").write_text("GLM_API_KEY='for-the-tool-server'\n")
     world.vk("credentials", "add", "search", "--from-env", "OPENROUTER_API_KEY")
     world.vk("profiles", "add", "mine", "--from", "hermes", "--", *AGENT)
-    task = world.task("say(str('OPENROUTER_API_KEY' in os.environ)); hang()")
+    task = world.task("say(str('for-the-tool-server' in os.environ.values())); hang()")
     world.mcp.text("start_agent", id=task, agent="mine")
     assert world.await_event(task, "message.delta")["text"].startswith("False")
     settings = world.state / "work" / task / "home/.hermes/config.yaml"

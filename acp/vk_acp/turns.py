@@ -115,6 +115,8 @@ async def _steer(session: Session, prompt: prompts.Prompt, key: str, run: AnyRow
     """What is typed while the agent waits for an answer is that answer."""
     waiting = await session.editor.call.read(lambda tx: broker.waiting(tx, run.id))
     if question := next((approval for approval in waiting if approval.action["kind"] == "question"), None):
+        # First, or the prompt would answer the next question too if it were sent again.
+        await session.editor.call.write(lambda tx: orders.note_delivered(tx, run.id, key))
         answer = {"approvalId": question.id, "decision": "approve", "note": prompt.text}
         await session.editor.perform("decide_approval", session.cwd, **answer)
         return str(run.id)

@@ -1,9 +1,10 @@
 """Keeps a task's private home from carrying anything into its next run that would act without being asked about."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from vk_providers import untrusted
 from vk_providers.home import write_private
@@ -19,9 +20,14 @@ _START_UP = (
 def furnish(home: Path, files: Mapping[str, str | None]) -> None:
     """Write each file, or remove it. Raises `OSError`."""
     for name, text in files.items():
-        untrusted.clear(home, name)
+        untrusted.clear(home, _link_on_the_way(home, name) or name)
         if text is not None:
             untrusted.write(home, name, text.encode(errors="surrogateescape"))
+
+
+def _link_on_the_way(home: Path, name: str) -> str | None:
+    steps = [*reversed(PurePath(name).parents[:-1]), PurePath(name)]
+    return next((str(step) for step in steps if (home / step).is_symlink()), None)
 
 
 def clear(home: Path, names: Iterable[str]) -> None:
@@ -32,17 +38,22 @@ def clear(home: Path, names: Iterable[str]) -> None:
 
 def note_start_up(home: Path, record: Path) -> None:
     """Remember the start-up files as they are: a set-up step may have written them."""
-    found: dict[str, str | None] = dict.fromkeys(_START_UP)
+    files: dict[str, str | None] = dict.fromkeys([".config/fish", *_START_UP])
+    links = {link: os.readlink(home / link) for name in _START_UP if (link := _link_on_the_way(home, name))}
     for name in _START_UP:
         with suppress(OSError), untrusted.reading(home, name) as file:
-            found[name] = file.read(MIB).decode(errors="surrogateescape")
+            files[name] = file.read(MIB).decode(errors="surrogateescape")
     record.parent.mkdir(mode=0o700, exist_ok=True)
-    write_private(record, json.dumps(found).encode())
+    write_private(record, json.dumps([files, links]).encode())
 
 
 def restore_start_up(home: Path, record: Path) -> None:
     """Raises `OSError`. The first time, there is nothing to go back to."""
-    if record.exists():
-        furnish(home, json.loads(record.read_bytes()))
-    else:
-        note_start_up(home, record)
+    if not record.exists():
+        return note_start_up(home, record)
+    files, links = json.loads(record.read_bytes())
+    furnish(home, {**files, **dict.fromkeys(links)})
+    for name, target in links.items():
+        with untrusted.parent_of(home, name, create=True) as (directory, last):
+            os.symlink(target, last, dir_fd=directory)
+    return None

@@ -3,8 +3,7 @@
 import json
 import os
 import shutil
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -91,7 +90,10 @@ class Installation:
         }
 
 
-def locate(agent: Agent, command: Sequence[str], passed: Sequence[str], client: Env) -> Installation:
+def locate(
+    agent: Agent, command: Sequence[str], passed: Sequence[str], client: Env, withheld: Set[str]
+) -> Installation:
+    """`withheld` are the client's variables that hold a tool's credential."""
     home = Path(client.get("HOME") or Path.home())
     path = [entry for entry in client.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(entry)]
     if command := agent.completed(command):  # an agent behind a gateway has none
@@ -103,7 +105,13 @@ def locate(agent: Agent, command: Sequence[str], passed: Sequence[str], client: 
     endpoint = settings.get("model_providers", {}).get(settings.get("model_provider"), {})
     logins = _users_files(agent.login_files, client, home)
     saved = [read_variables(Path(file)) for file in _users_files(agent.env_file, client, home).values()]
-    own = _pick(ChainMap(dict(client), *saved), [*agent.login, *agent.variables, endpoint.get("env_key", "")])
+    # Some agents would take any vendor's key. A tool's is its login only if it has no other, or its settings name it.
+    tools_keys = set(_pick(client, list(withheld)).values())
+    wanted = [_pick(source, [*agent.login, *agent.variables]) for source in (*saved, client)]
+    own = {name: value for found in wanted for name, value in found.items() if value not in tools_keys}
+    if not (logins or endpoint or {*own, *settings}.intersection(agent.login)):
+        own |= _pick(client, agent.login)
+    own |= _pick(client, [endpoint.get("env_key", "")])
     if agent.settings_variable in own:
         own[agent.settings_variable] = json.dumps(settings)
     toolchains = {name: str(home / place) for name, place in _TOOLCHAINS.items() if (home / place).is_dir()}

@@ -61,7 +61,7 @@ def remove(root: Path, name: str) -> None:
 
 def clear(root: Path, name: str) -> None:
     """Remove whatever has that name, if anything does."""
-    with suppress(FileNotFoundError), parent_of(root, name) as (directory, last):
+    with suppress(FileNotFoundError, NotADirectoryError), parent_of(root, name) as (directory, last):
         if stat.S_ISDIR(os.lstat(last, dir_fd=directory).st_mode):
             shutil.rmtree(last, dir_fd=directory)
         else:

@@ -63,11 +63,7 @@ class Profile:
     def installation(self, client: Env, *, needs_login: bool = True) -> Installation:
         """Raises `Refusal` unless this client could start it."""
         self.check()
-        # Some agents would take any vendor's key. A tool's is its login only if it has no other.
-        for spared in ([], self.agent.login):
-            offered = {k: v for k, v in client.items() if k not in self.withheld or k in (*self.env, *spared)}
-            if (found := locate(self.agent, self.command, self.env, offered)).logged_in:
-                break
+        found = locate(self.agent, self.command, self.env, client, self.withheld)
         if missing := [name for name in self.env if name not in client]:
             raise Refusal(f"It needs {', '.join(missing)}. Set that where `vk` or the MCP client is started.")
         # The operator's own command may bring a login that we cannot see.

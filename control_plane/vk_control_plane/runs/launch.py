@@ -23,8 +23,7 @@ from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.workspaces import syncing
-from vk_control_plane.workspaces.bases import Base
-from vk_control_plane.workspaces.git import Git
+from vk_control_plane.workspaces.git import Git, listed
 from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.setups import refuse_hidden_copies, setup_of
 from vk_control_plane.workspaces.worktrees import Worktree, branch_for, workspace_of
@@ -41,6 +40,8 @@ from vk_schemas.values import Json, digest, now, random_id
 async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Json:
     async with call.plane.lock(task_id):
         task, workspace, setup = await call.read(lambda tx: _circumstances(tx, task_id, opening))
+        if (worktree := Worktree.on_disk(checked.repo, workspace)) and await _keep_up(call, worktree, checked, opening):
+            workspace = await call.read(lambda tx: workspace_of(tx, task_id))
         known, news, history = await call.read(lambda tx: background.for_opening(tx, task_id, opening))
         head = await checked.repo.commit_at(f"refs/heads/{branch_for(task_id)}")
         worktree = Worktree.on_disk(checked.repo, workspace)
@@ -53,9 +54,6 @@ async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Js
             base_commit = workspace.base_commit if workspace and head else checked.base.commit
             head = head or checked.base.commit
             workspace = await _make_worktree(call, task_id, checked.repo, head, base_commit, setup["files"])
-        elif opening.intent not in ("verify", "compact") and await _keep_up(worktree, head, checked.base):
-            workspace = await call.write(lambda tx: syncing.record(tx, task_id, checked.base, []))
-            head = checked.base.commit
 
         envelope = TaskEnvelope(
             attempt_id=f"attempt_{random_id(8)}",
@@ -118,13 +116,19 @@ def _circumstances(tx: Tx, task_id: str, opening: Opening) -> tuple[AnyRow, AnyR
     return task, workspace_of(tx, task_id), setup_of(tx, task.repo)
 
 
-async def _keep_up(worktree: Worktree, head: str, base: Base) -> bool:
-    """A task with nothing left to merge goes on from where its base is now, if nothing is in the way."""
-    if head != base.commit and await worktree.repo.maybe("merge-base", head, base.commit) == head:
-        with suppress(Refusal):
-            await syncing.take_in(worktree, head, base, head)
+async def _keep_up(call: Call, worktree: Worktree, checked: Plan, opening: Opening) -> bool:
+    """A task with nothing left to merge goes on from where its base is now. Whether anything has changed."""
+    changed, base = await syncing.recover(call, worktree), checked.base
+    if opening.intent == "verify" and (conflicts := await worktree.conflicts()):
+        raise Refusal(
+            f"These conflicts are open: {listed(conflicts)}. Continue the task, or resolve and `git add` them yourself."
+        )
+    head = None if opening.intent in ("verify", "compact") else await worktree.repo.commit_at(worktree.ref)
+    if head and head != base.commit and await worktree.repo.maybe("merge-base", head, base.commit) == head:
+        with suppress(syncing.InTheWay):
+            await syncing.take_in(call, worktree, head, base, fast_forward=True)
             return True
-    return False
+    return changed
 
 
 async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_commit: str, files: list[str]) -> AnyRow:

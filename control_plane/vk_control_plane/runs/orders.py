@@ -32,6 +32,11 @@ def settle(tx: Tx, attempt_id: str, order_id: str, delivered: bool) -> None:
     tx.topics.add(journal.state_of(attempt_id))
 
 
+def note_delivered(tx: Tx, attempt_id: str, order_id: str) -> None:
+    """For an answer to a question, which reaches the agent through its approval."""
+    tx.run(insert(orders), id=order_id, attempt_id=attempt_id, action="answer", text="", delivered=True)
+
+
 async def give(call: Call, attempt_id: str, action: str, text: str = "", key: str | None = None) -> bool | None:
     """Whether it reached the agent. None if the runner has yet to say: the agent may still be starting."""
     order_id = key or f"order_{random_id(16)}"

@@ -27,7 +27,8 @@ def render(envelope: TaskEnvelope, runtime: Json, known: TaskEnvelope | None = N
         listed = "\n".join(f"- {name}" for name in envelope.workspace.conflicts)
         sections += [
             "## Merge conflicts",
-            f"A merge is in progress. Edit these files to resolve their conflict markers:\n\n{listed}",
+            "A merge is in progress, and what you leave in these files is its outcome. Say what you chose for any that "
+            f"is binary, or was deleted on one side. Edit the others to resolve their conflict markers:\n\n{listed}",
         ]
     if envelope.subject.background:
         sections += ["## What has happened so far", envelope.subject.background]

@@ -1,9 +1,11 @@
 """A task's worktree: making it, recording what is in it, and committing that."""
 
 import os
+import re
 import shutil
 import stat
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -141,15 +143,21 @@ class Worktree:
         if tree != await git.tree_of(tip) or (merging and await git.maybe("merge-base", merging, tip) != merging):
             if tip not in parents:  # committing the older files would undo what came since
                 raise Refusal(f"The branch moved after the agent had finished. Its work is in the commit {snapshot}.")
-            if merging and (marked := await self._marked(snapshot) - await self._marked(tip, merging)):
+            if merging and (marked := await self._marked(snapshot, tip, merging)):
                 raise Refusal(f"The merge in the worktree still has conflict markers in {listed(sorted(marked))}.")
             tip = await git.commit(tree, filter(None, [tip, merging]), message)
         await self.set_branch(tip)
         return tip
 
-    async def _marked(self, *commits: str) -> set[str]:
-        found = await self.repo.maybe("grep", "-z", "-l", "-E", "^(<<<<<<<|>>>>>>>) ", *commits, "--") or ""
-        return {entry.partition(":")[2] for entry in found.split("\0")[:-1]}
+    async def _marked(self, merged: str, *sides: str) -> list[str]:
+        """The files with more conflict markers than either side had."""
+
+        async def counted(commit: str) -> Counter[str]:
+            found = await self.repo.maybe("grep", "-z", "-c", "-E", "^(<<<<<<<|>>>>>>>) ", commit, "--") or ""
+            return Counter({name: int(count) for name, count in re.findall(r"[^:]*:([^\0]*)\0(\d+)", found)})
+
+        ours, theirs = [await counted(side) for side in sides]
+        return list(await counted(merged) - (ours | theirs))
 
     async def set_branch(self, commit: str) -> None:
         """Move the branch, HEAD and the index, once the run's processes have gone. The files stay as they are."""
