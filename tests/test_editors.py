@@ -307,6 +307,22 @@ def test_prompts_wait_for_a_run_that_cannot_be_steered(world):
     assert words(editor.updates()) == "First. A B C "
 
 
+def test_a_waiting_prompt_is_still_in_the_thread_after_its_editor_has_gone(world):
+    gate = world.gate()
+    task, editor = world.start(f"{gate}; say('First.')"), world.editor()
+    editor.load(session := session_of(task))
+    editor.ask(session, text := f"Then mend the parser. {'At length. ' * 10_000}The end.")
+    editor.receive(lambda frame: "when this run ends" in json.dumps(frame))
+    editor.close()
+    gate.open()
+    world.settle(task)
+
+    later = world.editor()
+    later.load(session)
+    [card] = [call for call in calls(later.updates()) if "when this run ends" in call["title"]]
+    assert text in card["content"][0]["content"]["text"]
+
+
 def test_an_agent_cannot_change_what_the_person_is_being_asked(world, editor):
     code = """
         request('rm -r src', toolCallId='c\\ud800')

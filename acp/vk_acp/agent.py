@@ -198,7 +198,7 @@ class Agent:
         session, key = self._session(session_id), str(sending["key"])
         session.prompts.add(key, cancelled=bool(sending["cancelled"]))
         try:
-            return await turns.take(session, prompt, key, resent=bool(sending["resent"]))
+            return await turns.take(session, prompt, key)
         finally:
             session.prompts.remove(key)
 

@@ -12,7 +12,7 @@ from sqlalchemy import bindparam, select
 from vk_acp import content, naming
 from vk_acp.projection import Projection
 from vk_control_plane.approvals import broker
-from vk_control_plane.runs import attempts
+from vk_control_plane.runs import attempts, orders
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_providers.adapters.base import MALFORMED
@@ -22,6 +22,7 @@ from vk_schemas.limits import PAGE_BYTES, PAGE_ROWS
 from vk_schemas.values import Json
 
 _encode = msgspec.json.Encoder().encode
+_HELD = "This message is sent when this run ends, if its editor is still open"
 _NEXT = (
     select(tables.attempts)
     .where(tables.attempts.c.task_id == bindparam("task"), tables.attempts.c.number > bindparam("after"))
@@ -88,6 +89,8 @@ def after(tx: Tx, home: Home, task_id: str, last: Page, own: Collection[str]) ->
             sequence, payload = row.sequence, _whole(json.loads(row.payload), files)
             if row.kind == "run.started":
                 updates = _opening(tx, attempt, files, projection, echo=attempt.request_key not in own)
+            elif row.kind == "order.held" and (held := orders.find(tx, payload["orderId"])):
+                updates = iter([projection.remark(sequence, _HELD, content.fenced(held.text))])
             else:
                 updates = iter(()) if payload.get("orderId") in own else projection.updates(row.kind, payload, sequence)
             with suppress(*MALFORMED):  # an agent's event of a shape that nobody expected stays in the journal

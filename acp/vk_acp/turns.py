@@ -18,17 +18,15 @@ from vk_control_plane.store.database import AnyRow, Tx
 from vk_schemas import Refusal
 from vk_schemas.values import Json, present
 
-_WAITING = "Keep this thread open: your message will be sent when this run ends"
 
-
-async def take(session: Session, blocks: list[object], key: str, *, resent: bool) -> Json:
+async def take(session: Session, blocks: list[object], key: str) -> Json:
     """A prompt that is sent again with its key finds what it began."""
     call = session.editor.call
     if session.prompts.is_cancelled(key):  # before the last daemon went
         await cancel(session, [key])
     notice, session.notice = session.notice, ""
     await (session.say(notice) if notice else session.tell())
-    attempt_id = await _found(session, key) or await _begin(session, blocks, key, announced=resent)
+    attempt_id = await _found(session, key) or await _begin(session, blocks, key)
     session.prompts.placed(key)
     if attempt_id is None:
         return {"stopReason": "cancelled" if session.prompts.is_cancelled(key) or session.closed else "end_turn"}
@@ -77,7 +75,7 @@ async def _found(session: Session, key: str) -> str | None:
     return order.attempt_id if order and await orders.fate(call, order.attempt_id, key, math.inf) else None
 
 
-async def _begin(session: Session, blocks: list[object], key: str, *, announced: bool) -> str | None:
+async def _begin(session: Session, blocks: list[object], key: str) -> str | None:
     """The attempt that has the prompt, if it needs one."""
 
     def read(tx: Tx) -> tuple[AnyRow | None, AnyRow | None]:
@@ -93,10 +91,7 @@ async def _begin(session: Session, blocks: list[object], key: str, *, announced:
         if last and not last.ended:
             if steered := await _steer(session, prompt, key, last):
                 return steered
-            if not announced:
-                card = {"toolCallId": key, "title": _WAITING, "status": "completed"}
-                await session.tell({"sessionUpdate": "tool_call", **card})
-                announced = True
+            await session.editor.call.write(partial(orders.hold, attempt_id=last.id, key=key, text=prompt.text))
             await _cancelled_before_the_end(session, key, last)
         elif not session.prompts.is_next(key):
             await session.until(lambda _: session.prompts.is_next(key) or session.prompts.is_cancelled(key))

@@ -24,7 +24,7 @@ def unsettled(tx: Tx, attempt_id: str) -> list[Order]:
 
 
 def find(tx: Tx, order_id: str) -> AnyRow | None:
-    return tx.first(select(*orders.c["attempt_id", "delivered"]).where(orders.c.id == order_id))
+    return tx.first(select(*orders.c["attempt_id", "delivered", "text"]).where(orders.c.id == order_id))
 
 
 def settle(tx: Tx, attempt_id: str, order_id: str, delivered: bool) -> None:
@@ -35,6 +35,13 @@ def settle(tx: Tx, attempt_id: str, order_id: str, delivered: bool) -> None:
 def note_delivered(tx: Tx, attempt_id: str, order_id: str) -> None:
     """For an answer to a question, which reaches the agent through its approval."""
     tx.run(insert(orders), id=order_id, attempt_id=attempt_id, action="answer", text="", delivered=True)
+
+
+def hold(tx: Tx, attempt_id: str, key: str, text: str) -> None:
+    """Keep the words of a prompt that has to wait for this run, in case its editor goes first."""
+    if not find(tx, held := f"{key}:held") and not attempts.get(tx, attempt_id).ended:
+        tx.run(insert(orders), id=held, attempt_id=attempt_id, action="hold", text=text, delivered=False)
+        journal.record_in_run(tx, attempt_id, "order.held", {"orderId": held})
 
 
 async def give(call: Call, attempt_id: str, action: str, text: str = "", key: str | None = None) -> bool | None:
