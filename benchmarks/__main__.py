@@ -1,4 +1,4 @@
-"""python -m benchmarks [board] [starting] [running] [tools] [editors]"""
+"""python -m benchmarks [board] [importing] [starting] [running] [tools] [editors]"""
 
 import os
 import platform
@@ -6,11 +6,18 @@ import sys
 import tempfile
 from contextlib import closing
 
-from benchmarks import board, editors, running, starting, tools
+from benchmarks import board, editors, importing, running, starting, tools
 from benchmarks.measuring import Floor
 from tests.support.world import World
 
-SUITES = {"board": board, "starting": starting, "running": running, "tools": tools, "editors": editors}
+SUITES = {
+    "board": board,
+    "importing": importing,
+    "starting": starting,
+    "running": running,
+    "tools": tools,
+    "editors": editors,
+}
 
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n")
 print("| Work | Measured | Result | Target | |\n|---|---|---|---|---|")

@@ -1,7 +1,6 @@
 """How long things take to start."""
 
 import itertools
-import json
 import subprocess
 import time
 
@@ -24,13 +23,13 @@ def rows(world, floor):
         return to_tool_list()
 
     def command():
-        world.vk("call", "get_task", json.dumps({"id": task}))
+        world.vk("show", task)
 
     for name, work, code, rounds, target in [
         ("`vk mcp` to tool list, daemon up", to_tool_list, "pass", 40, 4),
         ("`vk mcp` to tool list, daemon down", from_cold, "import mcp.server", 7, 1.7),
-        ("`vk call get_task`", command, "import typer", 30, 1.25),
-        ("`vk approvals`, a command that loads Typer", lambda: world.vk("approvals"), "import typer", 30, None),
+        ("`vk show ID`", command, "import typer", 30, 1.25),
+        ("`vk list`, a command that loads Typer", lambda: world.vk("list"), "import typer", 30, None),
     ]:
         ours, yardstick = side_by_side(work, python(code), rounds)
         yield Row(name, f"{ours:.0f} ms; `python -c '{code}'` {yardstick:.0f} ms", ours / yardstick, target, "times")

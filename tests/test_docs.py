@@ -8,8 +8,9 @@ INTRODUCTION = """\
 # Operations
 
 Written from the registry by `tests/test_docs.py`. `vk call NAME JSON` runs any operation as the operator.
-`vk mcp` offers `core`, `board` and `tools`; `--toolsets A,B` or `--toolsets all` chooses others. `admin` is never
-offered over MCP. The role is the lowest that may call the operation, and `*` marks a required argument.
+`vk mcp` offers `core`, `board` and `tools`, which together are `default`. `--toolsets default,team` or `--toolsets all`
+chooses others. `admin` is never offered over MCP. The role is the lowest that may call the operation, and `*` marks a
+required argument.
 """
 
 
@@ -22,7 +23,16 @@ def argument(name, shape, required):
 def test_the_reference_page_is_current(world):
     lines, operations = [INTRODUCTION], world.vk_json("call", "--list")
     for toolset in dict.fromkeys(
-        ["core", "board", "tools", "runs", *(operation["toolset"] for operation in operations)]
+        [
+            "core",
+            "board",
+            "tools",
+            "planning",
+            "team",
+            "reports",
+            "runs",
+            *(operation["toolset"] for operation in operations),
+        ]
     ):
         lines += [f"## {toolset}\n", "| Operation | Role | What it does | Arguments |", "|---|---|---|---|"]
         for operation in (operation for operation in operations if operation["toolset"] == toolset):

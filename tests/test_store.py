@@ -17,7 +17,8 @@ def test_the_migrations_add_up_to_the_schema():
         migrate(migrated)
         migrate(migrated)
         tables.metadata.create_all(declared)
-        assert compare_metadata(MigrationContext.configure(migrated), tables.metadata) == []
+        portable = {"include_name": lambda name, kind, _: not (kind == "table" and name.startswith("search"))}
+        assert compare_metadata(MigrationContext.configure(migrated, opts=portable), tables.metadata) == []
         assert [row for row in migrated.execute(indexes) if row.sql] == [
             row for row in declared.execute(indexes) if row.sql
         ]

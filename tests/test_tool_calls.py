@@ -16,7 +16,8 @@ from tests.support.tooling import Run, Server, add_profile, give_up, names
 from tests.support.world import eventually, kill
 from vk_providers import sockets
 
-OWN = ["get_task", "add_comment", "ask_person", "report_blocker", "get_run_tool_catalog", "call_run_tool"]
+OWN = ["get_task", "get_attachment", "add_comment", "add_observation", "save_checkpoint", "complete_subtask"]
+OWN += ["ask_person", "report_blocker", "get_run_tool_catalog", "call_run_tool"]
 READ_ONLY = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from vk_acp.content import fenced
 from vk_acp.prompts import Prompt
 from vk_acp.session import Session
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.identity import enclosing_repository
-from vk_control_plane.store.database import AnyRow
 from vk_control_plane.workspaces.git import Git, printable
 from vk_schemas import Refusal
 from vk_schemas.text import visible
@@ -24,7 +24,7 @@ def from_top(cwd: str, path: str = ".") -> str:
     return os.path.relpath(os.path.join(os.path.realpath(cwd), path), top) if (top := checkout_of(cwd)) else path
 
 
-async def situate(session: Session, prompt: Prompt, task: AnyRow | None) -> Prompt:
+async def situate(session: Session, prompt: Prompt, task: Task | None) -> Prompt:
     notes, checkout = [], checkout_of(session.cwd)
     if not task and (folder := from_top(session.cwd)) != ".":
         notes.append(f"(The editor is open in `{folder}`.)")

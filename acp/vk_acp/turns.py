@@ -11,6 +11,7 @@ from vk_acp.session import Session
 from vk_acp.transcript import Page
 from vk_control_plane.approvals import broker
 from vk_control_plane.board import tasks as board
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.identity import enclosing_repository
 from vk_control_plane.runs import attempts, orders
 from vk_control_plane.runs.conversations import LifecycleRefusal
@@ -78,7 +79,7 @@ async def _found(session: Session, key: str) -> str | None:
 async def _begin(session: Session, blocks: list[object], key: str) -> str | None:
     """The attempt that has the prompt, if it needs one."""
 
-    def read(tx: Tx) -> tuple[AnyRow | None, AnyRow | None]:
+    def read(tx: Tx) -> tuple[Task | None, AnyRow | None]:
         return board.exactly(tx, session.task_id), attempts.latest(tx, session.task_id)
 
     task, last = await session.editor.call.read(read)
@@ -122,7 +123,7 @@ async def _steer(session: Session, prompt: prompts.Prompt, key: str, run: AnyRow
     return await _found(session, key)
 
 
-async def _start(session: Session, prompt: prompts.Prompt, key: str, task: AnyRow | None, last: AnyRow | None) -> str:
+async def _start(session: Session, prompt: prompts.Prompt, key: str, task: Task | None, last: AnyRow | None) -> str:
     given = {"agent": session.agent, "attachments": prompt.files, "requestKey": key}
     if task:  # with no attempt yet, it may have been filed by this very prompt
         message = None if not last and task.description == prompt.text else prompt.text
@@ -136,7 +137,7 @@ async def _start(session: Session, prompt: prompts.Prompt, key: str, task: AnyRo
     return str(run.data["attemptId"])
 
 
-def _checkouts(cwd: str, task: AnyRow | None) -> list[str]:
+def _checkouts(cwd: str, task: Task | None) -> list[str]:
     """The editor may know its folder by a symbolic link."""
     tops = [task.repo if task else None, enclosing_repository(Path(cwd)), situating.checkout_of(cwd)]
     return list(filter(None, tops))

@@ -10,7 +10,7 @@ import json
 import os
 from contextlib import suppress
 
-from vk_cli.relay import Relay, Request, output
+from vk_cli.relay import LOOK_SECONDS, Relay, Request, output
 from vk_cli.session import connect, greet
 from vk_providers.home import Home
 from vk_schemas import Refusal
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from vk_schemas.values import Json
 
 _UPDATE, _PLACE = b'{"jsonrpc":"2.0","method":"session/update"', b'{"place":'
-_LOOK_SECONDS = 0.25
 
 
 class AcpRelay(Relay):
@@ -48,7 +47,7 @@ class AcpRelay(Relay):
             with suppress(Refusal, OSError):
                 if greeted := greet(self._home, "operator", self._hello()):
                     self.connect(greeted)
-        return _LOOK_SECONDS if self._places else None
+        return LOOK_SECONDS if self._places else None
 
     def is_notification(self, message: Json) -> bool:
         return "id" not in message

@@ -14,7 +14,7 @@ def main() -> None:
         # Typer takes 100 ms to start, so the plain forms of the commands that programs run go without it.
         match sys.argv[1:]:
             case ["mcp", *toolsets] if not toolsets or toolsets[:-1] == ["--toolsets"]:
-                from vk_cli.relay import relay
+                from vk_cli.mcp_relay import relay
 
                 relay(*toolsets[1:])
             case ["acp", "serve", "--stdio", *words] if len(words) % 2 == 0 and {*words[::2]} <= {"--task", "--agent"}:
@@ -25,10 +25,14 @@ def main() -> None:
                 from vk_cli.client import print_call
 
                 print_call(*words)
-            case _:
-                from vk_cli.commands import app
+            case ["show", task, *flags] if not task.startswith("-") and flags in ([], ["--json"]):
+                from vk_cli.card import print_task
 
-                app(prog_name="vk")
+                print_task(task, bool(flags))
+            case words:
+                from vk_cli.commands import build
+
+                build(*words[:1])(prog_name="vk")
     except Refusal as refusal:
         from vk_schemas.text import visible
 

@@ -2,16 +2,43 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
 from vk_cli.output import AsJson
 from vk_schemas import Refusal
+from vk_schemas.limits import DESCRIPTION_CHARS
 from vk_schemas.values import Json
 
 F = TypeVar("F", bound=Callable[..., None])
+
+Policy = Annotated[str | None, typer.Option(help="allowed (the default), required or forbidden.")]
+Status = Annotated[str | None, typer.Option("--status", "-s", help="todo, in-progress, blocked, done or your own.")]
+Type = Annotated[str | None, typer.Option("--type", "-t", help="code, research, content, automation or your own.")]
+Project = Annotated[str | None, typer.Option("--project", "-p", help="A project's label or id.")]
+Sprint = Annotated[str | None, typer.Option("--sprint", "-S", help="A sprint's label or id.")]
+Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, help="At most so many.")]
+
+
+def words_in(given: str | None) -> list[str] | None:
+    return None if given is None else [word.strip() for word in given.split(",") if word.strip()]
+
+
+def text_or_input(given: str | None, most: int = DESCRIPTION_CHARS) -> str | None:
+    """`-` stands for standard input, of which enough is read for the operation to refuse what is too long."""
+    if given != "-":
+        return given
+    try:
+        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as file:
+            text = file.read(most + 1)
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise Refusal("What is on standard input is not UTF-8 text. Save it as UTF-8.")
+    return text
 
 
 def pairs(given: Sequence[str] | None, option: str) -> dict[str, str]:

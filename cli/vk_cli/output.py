@@ -2,15 +2,30 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
+from vk_cli.client import call
+from vk_schemas import Refusal
 from vk_schemas.text import one_line, visible
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or its last six characters.")]
+
+
+def _task_ids(incomplete: str) -> list[tuple[str, str]]:
+    """For the shell's completion."""
+    with suppress(Refusal):
+        tasks = call("find_tasks", limit=200)["tasks"]
+        forms = [(form, one_line(task["title"])) for task in tasks for form in (task["id"][-6:], task["id"])]
+        return [form for form in (forms if incomplete else forms[::2]) if form[0].startswith(incomplete)]
+    return []
+
+
+_ID = "A task's id, or its last six characters."
+TaskId = Annotated[str, typer.Argument(metavar="ID", help=_ID, autocompletion=_task_ids)]
+TaskIds = Annotated[list[str], typer.Argument(metavar="ID...", help=_ID, autocompletion=_task_ids)]
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -28,12 +43,6 @@ def show(data: object, text: str, as_json: bool) -> None:
         print_json(data)
     else:
         say(text)
-
-
-def table(rows: Sequence[Sequence[object]], *headings: str) -> str:
-    cells = [headings, *([one_line(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def print_patch(patch: str) -> None:

@@ -1,4 +1,4 @@
-"""`vk mcp`: copies lines between stdio and the daemon, and hides the daemon's restarts from the client."""
+"""Copies JSON-RPC lines between stdio and the daemon, and hides the daemon's restarts from the client."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ import socket
 import sys
 import time
 
-from vk_cli.session import connect
-from vk_providers.home import Home
 from vk_schemas import Refusal
 from vk_schemas.limits import MESSAGE_BYTES
 from vk_schemas.lines import FAREWELL, LineBuffer, Oversized, encode
@@ -22,11 +20,12 @@ if TYPE_CHECKING:
 
     from vk_schemas.values import Json
 
+REPLAY_ID = "veritas-relay-handshake"  # starts the id of a request that is ours, not the client's
+LOOK_SECONDS = 0.25  # between looks for a new daemon, while a client is following something
 _STDIN, _STDOUT = 0, 1
 _CHUNK = 1 << 18
 _LINGER_SECONDS = 60  # for the answers still due when stdin ends
 _RESENDS = 50  # a request that keeps bringing the daemon down must not do so for ever
-_REPLAY_ID = "veritas-relay-handshake"
 _RESULT = re.compile(rb'\{"jsonrpc":"2.0","id":(\d+),"result":')  # lets a long one pass unparsed
 _PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
 _UNKNOWN = (
@@ -158,7 +157,11 @@ class Relay:
             self._poll.register(self._daemon, select.POLLIN)
             self._from_daemon = LineBuffer(sys.maxsize)
             self.welcomed(welcome)
-            self.write(b"".join(self._handshake))
+            self.write(b"".join(self.replay()))
+
+    def replay(self) -> list[bytes]:
+        """What a new daemon is told first."""
+        return self._handshake
 
     def welcomed(self, welcome: Json) -> None:
         self._repeatable = welcome["repeatable"]
@@ -191,7 +194,7 @@ class Relay:
                 line = encode({**message, "id": self._questions_asked})[:-1]
             case {"method": self.cancellation, "params": {"requestId": question}}:
                 return self._withdraw([ours for ours, theirs in self._questions.items() if theirs == question])
-            case {"id": request_id} if request_id == _REPLAY_ID:
+            case {"id": str(request_id)} if request_id.startswith(REPLAY_ID):
                 return None
             case {"id": int() | str() as request_id, "result": _}:
                 self._answered(request_id)
@@ -200,9 +203,12 @@ class Relay:
         output(line + b"\n")
 
     def _answered(self, request_id: int | str) -> None:
-        request = self.unanswered.pop(request_id, None)
-        if request and request.message["method"] == "initialize":
-            self._handshake[:1] = [encode({**request.message, "id": _REPLAY_ID})]
+        if request := self.unanswered.pop(request_id, None):
+            self.answered(request)
+
+    def answered(self, request: Request) -> None:
+        if request.message["method"] == "initialize":
+            self._handshake[:1] = [encode({**request.message, "id": REPLAY_ID})]
 
     def _withdraw(self, questions: list[int]) -> None:
         for question in questions:
@@ -237,8 +243,3 @@ def _fail(request_id: object, code: int, message: str) -> None:
 def output(data: bytes) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
-
-
-def relay(toolsets: str = "") -> None:
-    hello = {"service": "mcp", "toolsets": [name.strip() for name in toolsets.split(",") if name.strip()]}
-    Relay(lambda: connect(Home.from_environment(), "agent", hello)).run()

@@ -2,7 +2,8 @@
 
 import shlex
 
-from vk_cli.output import print_json, show, table
+from vk_cli.layout import table
+from vk_cli.output import print_json, show
 from vk_schemas import Refusal
 from vk_schemas.values import Json
 

@@ -13,7 +13,7 @@ from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from pydantic import ValidationError
 
 from vk_control_plane.operations.context import Plane
-from vk_mcp_server.server import Peer
+from vk_mcp_server.peer import Peer
 from vk_providers.streams import Sender
 from vk_schemas.lines import encode
 
@@ -52,6 +52,7 @@ class Connection:
 
         with inbound, server_reads, server_writes, outbound:
             async with anyio.create_task_group() as tasks:
+                self._peer.start_soon = tasks.start_soon
                 tasks.start_soon(read)
                 tasks.start_soon(drain)
                 tasks.start_soon(self._write, outbound)

@@ -1,25 +1,24 @@
 """The MCP server. It only translates: every tool is an operation from the registry."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 from mcp import MCPError, types
 from mcp.server import Server
-from mcp.server.context import ServerRequestContext
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from vk_control_plane.board.lists import TYPES
+from vk_control_plane.board.reading import BUILT_IN_TYPES
 from vk_control_plane.operations.arguments import flat_schema
 from vk_control_plane.operations.context import Call, Form, FormAnswer, Plane
-from vk_control_plane.operations.identity import Caller
-from vk_control_plane.operations.registry import OPERATIONS, NeedsInput, Operation, invoke
+from vk_control_plane.operations.registry import NeedsInput, Operation, invoke
+from vk_mcp_server import resources
+from vk_mcp_server.peer import Context
 from vk_schemas import Refusal, __version__
 from vk_schemas.text import clip, one_line
 from vk_schemas.values import compact
 
-DEFAULT_TOOLSETS = ("core", "board", "tools")
 INSTRUCTIONS = """\
 Veritas runs coding agents (Claude Code, Codex, any ACP agent) in git worktrees of their own. To hand work to one:
 1. create_task with a full description and, if there are tests, `verify` commands.
@@ -30,6 +29,8 @@ Veritas runs coding agents (Claude Code, Codex, any ACP agent) in git worktrees 
 To revise the work, use continue_task. Without that tool, update_task's description and start_agent again."""
 
 _FORM_SECONDS = 7 * 24 * 3600  # an approval may wait all weekend
+# Veritas Kanban sends these with no `Error: ` before them, from the tools that take a task's `id`.
+_UNPREFIXED = ("Task not found: ", "Can only start agents on code tasks", "No active agent attempt is available")
 _HINTS = {
     "read": types.ToolAnnotations(read_only_hint=True),
     "ask": types.ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=True),
@@ -40,26 +41,6 @@ _HINTS = {
 }
 
 
-@dataclass(frozen=True)
-class Peer:
-    """One client. Handlers find it in `ctx.request`."""
-
-    caller: Caller
-    tools: Mapping[str, Operation]
-
-    @classmethod
-    def offering(cls, caller: Caller, toolsets: Collection[str]) -> "Peer":
-        permitted = [operation for operation in OPERATIONS.values() if operation.role <= caller.role]
-        known = {"all", *DEFAULT_TOOLSETS, *(operation.toolset for operation in permitted)}
-        if unknown := set(toolsets) - known:
-            raise Refusal(f"Unknown toolset `{one_line(min(unknown))}`. Choose from {', '.join(sorted(known))}.")
-        chosen = known if "all" in toolsets else toolsets or DEFAULT_TOOLSETS
-        return cls(caller, {operation.name: operation for operation in permitted if operation.toolset in chosen})
-
-
-Context = ServerRequestContext[Plane, Peer]
-
-
 class _AskAndRetry(NeedsInput):
     def __init__(self, form: Form) -> None:
         self.form = form
@@ -68,26 +49,41 @@ class _AskAndRetry(NeedsInput):
 def build_server(secret: str) -> Server[Plane]:
     """`secret` seals the state that a client carries between a question and its answer, across restarts too."""
     server: Server[Plane] = Server(
-        "veritas", version=__version__, instructions=INSTRUCTIONS, on_list_tools=_list_tools, on_call_tool=_call_tool
+        "veritas",
+        version=__version__,
+        instructions=INSTRUCTIONS,
+        on_list_tools=_list_tools,
+        on_call_tool=_call_tool,
+        on_list_resources=resources.list_resources,
+        on_list_resource_templates=resources.list_templates,
+        on_read_resource=resources.read,
+        on_subscribe_resource=resources.subscribe,
+        on_unsubscribe_resource=resources.unsubscribe,
+        on_subscriptions_listen=resources.listen,
     )
     security = RequestStateSecurity(keys=[secret], ttl=_FORM_SECONDS)
     server.middleware[:] = [RequestStateBoundary(security, default_audience="veritas")]  # and no tracing
     return server
 
 
-@cache
-def _tool(operation: Operation) -> types.Tool:
+@lru_cache(256)
+def _tool(operation: Operation, task_types: tuple[str, ...]) -> types.Tool:
+    schema = flat_schema(operation.arguments)
+    for argument in schema["properties"].values():
+        if argument.get("enum") == BUILT_IN_TYPES:
+            argument["enum"] = list(task_types)
     return types.Tool(
         name=operation.name,
         description=operation.description,
-        input_schema=flat_schema(operation.arguments),
+        input_schema=schema,
         annotations=_HINTS[operation.effect],
     )
 
 
 async def _list_tools(ctx: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
     assert ctx.request
-    return types.ListToolsResult(tools=[_tool(operation) for operation in ctx.request.tools.values()])
+    task_types = tuple(item["id"] for item in await ctx.lifespan_context.store.read(TYPES.every))
+    return types.ListToolsResult(tools=[_tool(operation, task_types) for operation in ctx.request.tools.values()])
 
 
 async def _call_tool(
@@ -100,7 +96,8 @@ async def _call_tool(
     try:
         reply = await invoke(call, params.name, params.arguments or {})
     except Refusal as refusal:
-        return _texts(f"Error: {refusal}", is_error=True)
+        bare = str(refusal).startswith(_UNPREFIXED) and "id" in (params.arguments or {})
+        return _texts(str(refusal) if bare else f"Error: {refusal}", is_error=True)
     except _AskAndRetry as asking:
         form = types.ElicitRequestFormParams(message=asking.form.message, requested_schema=asking.form.schema)
         requests: dict[str, Any] = {"review": types.ElicitRequest(params=form)}

@@ -21,6 +21,7 @@ class Home:
         self.start_lock = self.private / "start.lock"
         self.daemon_record = self.private / "daemon.json"
         self.log = self.private / "daemon.log"
+        self.backups = self.private / "backups"
 
     @classmethod
     def from_environment(cls) -> "Home":

@@ -3,7 +3,7 @@
 Relays and the runner must start quickly, so only `envelope` and `tools` load pydantic.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 KEYRING_SERVICE = "veritas"
 

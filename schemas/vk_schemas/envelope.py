@@ -24,6 +24,10 @@ class Subject(Record):
     objective: str
     background: str | None = None  # what has happened that the agent has not been told
     instructions: dict[str, str]  # the repository's own, by file name
+    acceptance_criteria: list[str] = []  # its subtasks and verification steps
+    memory: list[str] = []  # its most important observations
+    checkpoint: Json | None = None
+    files: list[str] = []  # the names of its attachments
 
 
 class Workspace(Record):

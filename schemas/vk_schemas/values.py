@@ -19,13 +19,17 @@ def random_id(length: int) -> str:
     return "".join(_ALPHABET[number // base**place % base] for place in range(length))
 
 
+def stamp(moment: datetime) -> str:
+    """One with no zone is in local time."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def now(plus_seconds: float = 0) -> str:
-    moment = datetime.now(UTC) + timedelta(seconds=plus_seconds) if plus_seconds else datetime.now(UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return stamp(datetime.now(UTC) + timedelta(seconds=plus_seconds) if plus_seconds else datetime.now(UTC))
 
 
 def seconds_until(moment: str) -> float:
-    return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
+    return (datetime.fromisoformat(moment).astimezone(UTC) - datetime.now(UTC)).total_seconds()
 
 
 def fingerprint(value: object) -> str:

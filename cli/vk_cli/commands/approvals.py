@@ -6,8 +6,9 @@ import typer
 
 from vk_cli.client import call
 from vk_cli.following import answer_question
+from vk_cli.layout import table
 from vk_cli.options import default_command
-from vk_cli.output import AsJson, show, table
+from vk_cli.output import AsJson, show
 from vk_schemas.text import clip
 
 app = typer.Typer()

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
-from vk_cli.output import AsJson, show, table
+from vk_cli.layout import table
+from vk_cli.output import AsJson, show
 
 app = typer.Typer(help="Read and change settings.", no_args_is_help=True)
 

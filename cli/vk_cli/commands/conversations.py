@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
-from vk_cli.commands.runs import Policy, Verbose, see_through, show_started
-from vk_cli.output import AsJson, TaskId, show, table
+from vk_cli.commands.runs import Verbose, see_through, show_started
+from vk_cli.layout import table
+from vk_cli.options import Policy
+from vk_cli.output import AsJson, TaskId, show
 from vk_schemas import Refusal
 
 Message = Annotated[str, typer.Option("--message", "-m", help="What to tell the agent.")]
@@ -58,7 +60,7 @@ def _take_up(action: str) -> Callable[..., None]:
     return command
 
 
-def _fork(
+def agent_fork(
     task_id: TaskId,
     message: Message,
     source: Source = None,
@@ -66,11 +68,13 @@ def _fork(
     commit_policy: Policy = None,
     as_json: AsJson = False,
 ) -> None:
+    """Carry on in a copy of the agent's conversation."""
     chosen = {"sourceAttemptId": source, "forkTurnId": fork_turn, "commitPolicy": commit_policy}
     _control("fork", task_id, as_json, message=message, **chosen)
 
 
-def _steer(task_id: TaskId, message: Message, attempt: Attempt = None, as_json: AsJson = False) -> None:
+def agent_steer(task_id: TaskId, message: Message, attempt: Attempt = None, as_json: AsJson = False) -> None:
+    """Add a message to the turn in progress."""
     _control("steer", task_id, as_json, message=message, attemptId=attempt)
 
 
@@ -81,20 +85,22 @@ def _order(action: str) -> Callable[..., None]:
     return command
 
 
-def _pending(as_json: AsJson = False) -> None:
+def agents_pending(as_json: AsJson = False) -> None:
+    """List the OpenClaw runs that have yet to complete."""
     found = call("list_pending_completions")
     rows = [(run["taskId"], run["attemptId"], run["agent"], run["manifestDigest"]) for run in found]
     show(found, table(rows, "TASK", "ATTEMPT", "AGENT", "MANIFEST") if rows else "No run is waiting for that.", as_json)
 
 
-def _status(task_id: TaskId, as_json: AsJson = False) -> None:
+def agents_status(task_id: TaskId, as_json: AsJson = False) -> None:
+    """Say whether an agent is running on a task."""
     last = call("get_task", id=task_id).get("attempt")
     run = call("get_run", id=task_id) if last else {}
     text = f"{run['agent']} ({run['attemptId']}): {run['status']}" if run else "No agent has run on this task."
     show({"running": bool(run and not run["ended"]), **run}, text, as_json)
 
 
-def _complete(
+def agents_complete(
     task_id: TaskId,
     attempt_id: Annotated[str, typer.Option()],
     manifest_digest: Annotated[str, typer.Option(help="From the agent's prompt, or `vk agents:pending`.")],
@@ -103,6 +109,7 @@ def _complete(
     summary: Annotated[str | None, typer.Option("--summary", "-m", help="What was done, or what went wrong.")] = None,
     as_json: AsJson = False,
 ) -> None:
+    """Say that an OpenClaw run's agent has finished."""
     if success == failure:
         raise Refusal("Give either --success or --failure.")
     attempt = {"id": task_id, "attemptId": attempt_id, "manifestDigest": manifest_digest}
@@ -110,16 +117,14 @@ def _complete(
     show(done, f"Recorded. See how the run ends with `vk logs {done['taskId']} --follow`.", as_json)
 
 
-LIFECYCLE: dict[str, tuple[Callable[..., None], str]] = {
-    "agent:resume": (_take_up("resume"), "Take the agent's own conversation up again, in a new attempt."),
-    "agent:follow-up": (_take_up("follow-up"), "Say more in the agent's own conversation, in a new attempt."),
-    "agent:fork": (_fork, "Carry on in a copy of the agent's conversation."),
-    "agent:steer": (_steer, "Add a message to the turn in progress."),
-    "agent:interrupt": (_order("interrupt"), "End the turn in progress. The conversation can go on later."),
-    "agent:compact": (_order("compact"), "Have the agent shorten its conversation."),
-    "agent:archive": (_order("archive"), "Have the agent put its conversation away."),
-    "agent:close": (_order("close"), "End a conversation for good, and its run if it has one."),
-    "agents:status": (_status, "Say whether an agent is running on a task."),
-    "agents:pending": (_pending, "List the OpenClaw runs that have yet to complete."),
-    "agents:complete": (_complete, "Say that an OpenClaw run's agent has finished."),
-}
+def _described(command: Callable[..., None], about: str) -> Callable[..., None]:
+    command.__doc__ = about
+    return command
+
+
+agent_resume = _described(_take_up("resume"), "Take the agent's own conversation up again, in a new attempt.")
+agent_follow_up = _described(_take_up("follow-up"), "Say more in the agent's own conversation, in a new attempt.")
+agent_interrupt = _described(_order("interrupt"), "End the turn in progress. The conversation can go on later.")
+agent_compact = _described(_order("compact"), "Have the agent shorten its conversation.")
+agent_archive = _described(_order("archive"), "Have the agent put its conversation away.")
+agent_close = _described(_order("close"), "End a conversation for good, and its run if it has one.")

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
+from vk_cli.layout import table
 from vk_cli.options import default_command
-from vk_cli.output import AsJson, show, table
+from vk_cli.output import AsJson, show
 from vk_schemas import KEYRING_SERVICE, Refusal
 from vk_schemas.limits import SECRET_BYTES
 from vk_schemas.values import Json, present

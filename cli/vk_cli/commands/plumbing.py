@@ -5,13 +5,17 @@ from typing import Annotated
 import typer
 
 from vk_cli import client
-from vk_cli.output import show, table
-from vk_cli.relay import relay
+from vk_cli.layout import table
+from vk_cli.mcp_relay import relay
+from vk_cli.output import show
 
 
 def mcp(
     toolsets: Annotated[
-        str, typer.Option(metavar="A,B|all", help="core, board, tools or runs. Default: all but runs.")
+        str,
+        typer.Option(
+            metavar="A,B|all", help="`default` is core, board and tools. Also planning, team, reports and runs."
+        ),
     ] = "",
 ) -> None:
     """Serve MCP on standard input and output, for an assistant."""

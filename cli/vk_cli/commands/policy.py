@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
+from vk_cli.layout import table
 from vk_cli.options import default_command, json_object, pairs
-from vk_cli.output import AsJson, show, table
+from vk_cli.output import AsJson, show
 from vk_schemas import Refusal
 from vk_schemas.values import Json, present
 

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
+from vk_cli.layout import table
 from vk_cli.options import anchored, default_command
-from vk_cli.output import AsJson, print_json, show, table
+from vk_cli.output import AsJson, print_json, show
 
 app = typer.Typer()
 

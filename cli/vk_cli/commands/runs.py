@@ -9,14 +9,13 @@ import typer
 from vk_cli.client import call
 from vk_cli.commands.results import fetch_diff
 from vk_cli.following import Attendant, Follower, has_terminal
+from vk_cli.options import Policy, text_or_input
 from vk_cli.output import AsJson, TaskId, print_json, print_patch, say, show
 from vk_cli.timeline import Timeline
 from vk_schemas import Refusal
-from vk_schemas.limits import DESCRIPTION_CHARS
 from vk_schemas.values import Json
 
 Agent = Annotated[str | None, typer.Option("--agent", "-a", help="A profile. Default: the first that is ready.")]
-Policy = Annotated[str | None, typer.Option(help="allowed (the default), required or forbidden.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also show reasoning, tool output and stderr.")]
 
 _PATCH_LINES = 200
@@ -37,7 +36,7 @@ def run(
 ) -> None:
     """File a task, run an agent on it in a worktree, and show the diff. Exits 0 only if the run is complete."""
     options = {"agent": agent, "verify": verify, "repo": repo, "baseBranch": base, "commitPolicy": commit_policy}
-    started = call("run_prompt", prompt=_standard_input() if prompt == "-" else prompt, **options)
+    started = call("run_prompt", prompt=text_or_input(prompt), **options)
     see_through(started, verbose, as_json)
 
 
@@ -83,17 +82,6 @@ def _ask(question: str, timeline: Timeline) -> str:
         return "detach"
     timeline.answered()
     return answer.strip().lower()
-
-
-def _standard_input() -> str:
-    try:
-        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as file:
-            text = file.read(DESCRIPTION_CHARS + 1)
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise Refusal("The prompt on standard input is not UTF-8 text. Save it as UTF-8.")
-    return text
 
 
 def _show_changes(task_id: str, *, mergeable: bool) -> None:

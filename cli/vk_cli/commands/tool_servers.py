@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from vk_cli.client import call
+from vk_cli.layout import table
 from vk_cli.options import anchored, default_command, json_object, pairs
-from vk_cli.output import AsJson, TaskId, plural, print_json, show, table
+from vk_cli.output import AsJson, TaskId, plural, print_json, show
 from vk_cli.tool_reports import decisions, described, report, troubles
 from vk_schemas import Refusal
 from vk_schemas.text import clip, one_line

@@ -21,7 +21,8 @@ from vk_control_plane.profiles import catalog
 from vk_control_plane.service import open_plane
 from vk_mcp_server import bridge
 from vk_mcp_server.connection import Connection
-from vk_mcp_server.server import Peer, build_server
+from vk_mcp_server.peer import Peer
+from vk_mcp_server.server import build_server
 from vk_providers import sockets
 from vk_providers.background import REUSE_MEMORY, record_daemon, send_output_to
 from vk_providers.home import Home
@@ -118,7 +119,7 @@ class Daemon:
             record_daemon(self._plane.home, hello["version"], hello["command"])
             self._drain()
         elif service == "mcp":
-            peer = Peer.offering(caller, hello["toolsets"])
+            peer = Peer.offering(caller, hello["toolsets"], hello.get("resumed", False))
             repeatable = [name for name, operation in peer.tools.items() if operation.repeatable]
             await sender.send(encode({**self._about, "repeatable": repeatable}))
             await Connection(self._mcp, self._plane, peer, sender).serve(batches, self._draining)

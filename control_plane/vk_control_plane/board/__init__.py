@@ -1,1 +1,1 @@
-"""Tasks."""
+"""Tasks, the lists that they are filed under, and what is said about them."""

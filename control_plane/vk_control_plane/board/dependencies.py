@@ -1,29 +1,56 @@
 """Which tasks must be done before which."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import CTE, ColumnElement, Select, delete, insert, select
 
-from vk_control_plane.board.tasks import find, on_board
+from vk_control_plane.board.tasks import Task, find
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import dependencies, tasks
 from vk_schemas import Refusal
 
+_needed = tasks.alias("needed")
 
-def replace(tx: Tx, task_id: str, references: Iterable[str]) -> None:
-    needed = list(dict.fromkeys(find(tx, reference).id for reference in references))
+
+def reach(task_id: str, *, upstream: bool) -> CTE:
+    """The task, and all that it waits for or that wait for it."""
+    near, far = dependencies.c["task_id", "depends_on"] if upstream else dependencies.c["depends_on", "task_id"]
     start = select(tasks.c.id).where(tasks.c.id == task_id).cte(recursive=True)
-    waiting = start.union(select(dependencies.c.task_id).where(dependencies.c.depends_on == start.c.id))
+    return start.union(select(far).where(near == start.c.id))
+
+
+def of(tx: Tx, task_id: str) -> list[str]:
+    return [row[0] for row in tx.all(select(dependencies.c.depends_on).where(dependencies.c.task_id == task_id))]
+
+
+def replace(tx: Tx, task: Task, references: Iterable[str]) -> Task:
+    needed = list(dict.fromkeys(find(tx, reference, archived_too=True).id for reference in references))
+    waiting = reach(task.id, upstream=False)
     if circle := tx.first(select(waiting.c.id).where(waiting.c.id.in_(needed))):
-        raise Refusal(f"{task_id} cannot depend on {circle.id}: that would make a cycle. Leave it out of `dependsOn`.")
-    tx.run(delete(dependencies).where(dependencies.c.task_id == task_id))
-    tx.run_many(insert(dependencies), [{"task_id": task_id, "depends_on": other} for other in needed])
+        raise Refusal(f"{task.id} cannot depend on {circle.id}: that would make a cycle. Leave it out of `dependsOn`.")
+    tx.run(delete(dependencies).where(dependencies.c.task_id == task.id))
+    tx.run_many(insert(dependencies), [{"task_id": task.id, "depends_on": other} for other in needed])
+    return task.having(blockedBy=None)
 
 
-def refuse_if_unmet(tx: Tx, task_id: str) -> None:
-    needed = select(tasks.c.id).join(dependencies, dependencies.c.depends_on == tasks.c.id)
-    if unmet := tx.all(needed.where(dependencies.c.task_id == task_id, tasks.c.status != "done", on_board)):
+def unmet(task_id: ColumnElement[Any] | str) -> Select[Any]:
+    """What it waits for. A task that was archived or deleted holds nothing up."""
+    live = _needed.c.shelf.is_(None) | (_needed.c.shelf == "backlog")
+    needed = select(_needed.c.id).join(dependencies, dependencies.c.depends_on == _needed.c.id)
+    return needed.where(dependencies.c.task_id == task_id, _needed.c.status != "done", live)
+
+
+def refuse_if_waiting(tx: Tx, task: Task) -> None:
+    """For whoever would begin work on it."""
+    if task.shelf:
+        raise Refusal(f"This task is in the {task.shelf}. `vk unarchive {task.id}` or restore_tasks brings it out.")
+    if waiting := tx.all(unmet(task.id)):
         raise Refusal(
-            f"This task depends on {', '.join(row.id for row in unmet)}. "
+            f"This task depends on {', '.join(row.id for row in waiting)}. "
             "Merge that first, or change `dependsOn` with update_task."
+        )
+    if human_gates := task.trace.get("humanGates"):
+        raise Refusal(
+            f"This task waits for a person: {', '.join(human_gates)}. They can clear it with `vk update --gates ''`."
         )

@@ -1,60 +1,66 @@
-"""The operations that change the board."""
+"""The operations that file and change a task."""
 
 import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
+from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import select
 
-from vk_control_plane.board import dependencies
+from vk_control_plane import settings
+from vk_control_plane.board import changing, dependencies, lists, views
 from vk_control_plane.board import tasks as board
-from vk_control_plane.board.reading import BoardArguments, OnBoardTask, Status, TaskType, view
-from vk_control_plane.operations.arguments import CommandLine, Name, PathText, Title
+from vk_control_plane.board.reading import TaskType
+from vk_control_plane.board.tasks import Task
+from vk_control_plane.operations.arguments import CommandLine, Count, Lenient, Name, PathText, Title, given
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Caller, Role, enclosing_repository
 from vk_control_plane.operations.registry import Reply, operation
-from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store import journal
+from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import workspaces
 from vk_schemas import Refusal, limits
 from vk_schemas.envelope import CommitPolicy
 from vk_schemas.text import clip, one_line
 from vk_schemas.values import Json, now
 
-Priority = Literal["low", "medium", "high"]
 Description = Annotated[str, Field(max_length=limits.DESCRIPTION_CHARS)]
 VerifyLines = Annotated[list[CommandLine], Field(max_length=limits.VERIFY_LINES)]
+References = Annotated[list[Name], Field(max_length=limits.DEPENDENCIES)]
+Revision = Annotated[Count | None, Field(validation_alias=AliasChoices("revision", "expectedRevision"))]
 
 
-class TaskFields(BoardArguments):
+class TaskFields(Lenient):
     title: Title | None = None
     description: Description | None = None
     type: TaskType | None = None
-    priority: Priority | None = None
+    priority: Literal["low", "medium", "high"] | None = None
     project: Name | None = None
     sprint: Name | None = None
     commit_policy: CommitPolicy | None = None
     repo: PathText | None = Field(None, description="Path. Default: the repository this server was started in")
     base_branch: Name | None = Field(None, description="Default: the repository's current branch")
     verify: VerifyLines | None = Field(None, description="Shell lines that must pass when the agent has finished")
-    depends_on: Annotated[list[Name], Field(max_length=limits.DEPENDENCIES)] | None = None
+    depends_on: References | None = None
+    status: Name | None = None
 
 
 class CreateTask(TaskFields):
     title: Title
+    status: SkipJsonSchema[Name | None] = None
 
 
 class UpdateTask(TaskFields):
     id: Name
-    status: Status | None = None
+    revision: Revision = Field(None, description="Refuse if the task is no longer at this one")
 
 
 # In the order in which Veritas Kanban reports them.
-_FIELDS = (
+FIELDS = (
     *("title", "description", "status", "type", "priority", "project", "sprint", "commit_policy"),
     *("repo", "base_branch", "verify", "depends_on"),
 )
-_DEFAULTS = {**dict.fromkeys(_FIELDS[:-1]), "description": "", "type": "code", "priority": "medium"}
 
 
 def repository_at(caller: Caller, given: str) -> str:
@@ -68,78 +74,79 @@ def repository_at(caller: Caller, given: str) -> str:
     )
 
 
-def _columns(caller: Caller, args: TaskFields, before: list[Json] | None) -> Json:
-    """The columns that the arguments set. An empty string clears a label."""
-    given = {name: value for name in _FIELDS[:-1] if (value := getattr(args, name, None)) is not None}
-    given |= {name: None for name in ("project", "sprint", "base_branch") if given.get(name) == ""}
+def _verify_lines(caller: Caller, before: list[Json], commands: list[str]) -> list[Json]:
+    guarded = [line["command"] for line in before if line["setBy"] != "agent"]
+    if caller.role < Role.OPERATOR and (dropped := [line for line in guarded if line not in commands]):
+        raise Refusal(f"Only the operator may remove the verify line `{one_line(dropped[0])}`. Keep it in `verify`.")
+    # A line that stays keeps its author, or adding to the list would vouch for all of it.
+    authors = {line["command"]: line["setBy"] for line in before}
+    return [{"command": command, "setBy": authors.get(command, caller.actor)} for command in dict.fromkeys(commands)]
+
+
+def _with_columns(tx: Tx, caller: Caller, task: Task, args: TaskFields) -> Task:
+    """An empty string clears a project, sprint or base branch."""
+    columns = {name: value for name in FIELDS[:-1] if (value := getattr(args, name)) is not None}
+    columns |= {name: None for name in ("project", "sprint", "base_branch") if columns.get(name) == ""}
+    for facet, managed in lists.BY_FACET.items():
+        if columns.get(facet) not in (None, getattr(task, facet)):
+            columns[facet] = managed.resolve(tx, columns[facet])
     if args.repo:
-        given["repo"] = repository_at(caller, args.repo)
+        columns["repo"] = repository_at(caller, args.repo)
     if args.verify is not None:
-        operators = [line["command"] for line in before or [] if line["setBy"] == "operator"]
-        if caller.role < Role.OPERATOR and (dropped := [line for line in operators if line not in args.verify]):
-            raise Refusal(
-                f"Only the operator may remove the verify line `{one_line(dropped[0])}`. Keep it in `verify`."
-            )
-        # A line that stays keeps its author, or adding to the list would vouch for all of it.
-        authors = {line["command"]: line["setBy"] for line in before or []}
-        given["verify"] = [{"command": c, "setBy": authors.get(c, caller.actor)} for c in dict.fromkeys(args.verify)]
-    return given
+        columns["verify"] = _verify_lines(caller, task.verify or [], args.verify)
+    if columns.keys() & {"repo", "base_branch"} and (imported := task.details.get("git")):
+        task = task.having(git={k: v for k, v in imported.items() if k not in given(args, "repo", "base_branch")})
+    return task._replace(**columns)
 
 
-def create(tx: Tx, caller: Caller, args: CreateTask, task_id: str | None = None) -> Json:
-    task = board.add(tx, {**_DEFAULTS, "repo": caller.repo, **_columns(caller, args, None)}, task_id)
+def create(tx: Tx, caller: Caller, args: CreateTask, task_id: str | None = None, **details: object) -> Task:
+    at, status = now(), settings.current(tx).first_status
+    blank = Task(task_id or board.new_id(tx), "", at, at, tx.actor, tx.actor, {}, status=status, repo=caller.repo)
+    task = _with_columns(tx, caller, blank, args).having(**details)
+    board.store(tx, None, task)
+    journal.record(tx, "task.created", {"title": task.title, "status": task.status}, task.id)
+    if task.status != status:
+        changing.check(tx, task)
     if args.depends_on:
-        dependencies.replace(tx, task["id"], args.depends_on)
-    return view(task)
+        dependencies.replace(tx, task, args.depends_on)
+    return task
 
 
 @operation("core", Role.AGENT, "write")
 async def create_task(call: Call, args: CreateTask) -> Reply:
-    """File a task. The agent sees only its title and description, so put everything it needs there."""
+    """File a task. The agent sees only what is on the task, so put everything it needs in the description."""
     task = await call.write(lambda tx: create(tx, call.caller, args))
-    return Reply(task, f"Task created: {task['id']}\nStatus: todo\nPriority: {task['priority']}\nComments: 0")
+    return Reply(
+        views.own(task), f"Task created: {task.id}\nStatus: {task.status}\nPriority: {task.priority}\nComments: 0"
+    )
+
+
+def current(tx: Tx, reference: str, revision: int | None) -> Task:
+    task = board.find(tx, reference)
+    if revision not in (None, task.revision):
+        raise Refusal(
+            f"Conflict: {task.id} is at revision {task.revision}, not {revision}. Nothing was changed. Read it again."
+        )
+    return task
+
+
+def edited(tx: Tx, caller: Caller, task: Task, args: TaskFields) -> Task:
+    """The task as the arguments would have it. Only its dependencies are stored here."""
+    after = _with_columns(tx, caller, task, args)
+    if after.repo != task.repo and tx.first(select(workspaces.c.task_id).where(workspaces.c.task_id == task.id)):
+        raise Refusal(f"This task already has a branch in {task.repo}. Create another task for a different `repo`.")
+    return after if args.depends_on is None else dependencies.replace(tx, after, args.depends_on)
 
 
 @operation("core", Role.AGENT, "write")
 async def update_task(call: Call, args: UpdateTask) -> Reply:
     """Change a task. Lists are replaced whole. A run in progress is not affected."""
 
-    def write(tx: Tx) -> Json:
-        task = board.find(tx, args.id)
-        changes = _columns(call.caller, args, task.verify)
-        if changes.get("repo", task.repo) != task.repo:
-            _refuse_if_begun(tx, task)
-        if args.depends_on is not None:
-            dependencies.replace(tx, task.id, args.depends_on)
-        return view({**task._asdict(), **(board.change(tx, task, changes) if named else {})})
+    def write(tx: Tx) -> tuple[Task, list[str]]:
+        task = current(tx, args.id, args.revision)
+        return changing.request(tx, task, edited(tx, call.caller, task, args)) if named else (task, [])
 
-    named = [UpdateTask.model_fields[name].alias or name for name in _FIELDS if getattr(args, name) is not None]
-    task = await call.write(write)
-    return Reply(task, f"Task updated: {task['id']}; fields: {', '.join(named) or 'none'}; comments: 0")
-
-
-def _refuse_if_begun(tx: Tx, task: AnyRow) -> None:
-    if tx.first(select(workspaces.c.task_id).where(workspaces.c.task_id == task.id)):
-        raise Refusal(f"This task already has a branch in {task.repo}. Create another task for a different `repo`.")
-
-
-@operation("board", Role.AGENT, "remove")
-async def archive_task(call: Call, args: OnBoardTask) -> Reply:
-    """Take a task off the board. Its worktree and branch are kept."""
-    return await _put_away(call, args.id, "archived")
-
-
-@operation("board", Role.AGENT, "remove")
-async def delete_task(call: Call, args: OnBoardTask) -> Reply:
-    """Take a task off the board and mark it deleted. Its worktree and branch are kept."""
-    return await _put_away(call, args.id, "deleted")
-
-
-async def _put_away(call: Call, reference: str, how: str) -> Reply:
-    def write(tx: Tx) -> Reply:
-        task = board.find(tx, reference)
-        board.refuse_during_run(tx, task.id)
-        board.change(tx, task, dict.fromkeys(("archived_at", f"{how}_at"), now()), f"task.{how}")
-        return Reply({"id": task.id, how: True}, f"Task {how}: {task.id}")
-
-    return await call.write(write)
+    named = ", ".join(given(args, *FIELDS))
+    task, warnings = await call.write(write)
+    text = f"Task updated: {task.id}; fields: {named or 'none'}; comments: {task.comments}"
+    return Reply(views.own(task), text, warnings)

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 import anyio
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from vk_control_plane.board import tasks as board
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.arguments import Arguments, Name
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
@@ -27,7 +28,7 @@ from vk_providers.home import WorkFiles
 from vk_schemas import Refusal
 from vk_schemas.values import Json, present, random_id
 
-_WITH_WORKTREES = select(tasks).join(workspaces).where(workspaces.c.path.is_not(None)).order_by(tasks.c.number)
+_WITH_WORKTREES = board.WHOLE.join(workspaces).where(workspaces.c.path.is_not(None)).order_by(tasks.c.number)
 
 
 @operation("runs", Role.AGENT, "read")
@@ -47,10 +48,10 @@ class CleanWorktrees(Arguments):
 async def clean_worktrees(call: Call, args: CleanWorktrees) -> Reply:
     """Preview, or with `apply` remove, one task's worktree, or those of all done and archived tasks."""
 
-    def read(tx: Tx) -> list[AnyRow]:
-        if args.id is None:
-            return list(tx.all(_WITH_WORKTREES.where((tasks.c.status == "done") | ~board.on_board)))
-        return list(tx.all(_WITH_WORKTREES.where(tasks.c.id == board.find(tx, args.id, archived_too=True).id)))
+    def read(tx: Tx) -> list[Task]:
+        over = (tasks.c.status == "done") | tasks.c.shelf.in_(("archived", "deleted"))
+        which = over if args.id is None else tasks.c.id == board.find(tx, args.id, archived_too=True).id
+        return [Task(*row) for row in tx.all(_WITH_WORKTREES.where(which))]
 
     reports = []
     for task in await call.read(read):
@@ -73,7 +74,7 @@ def _idle_workspace(task_id: str, tx: Tx) -> AnyRow:
     raise Refusal("Its worktree has just been removed.")
 
 
-async def _clean(call: Call, repo: Git, task: AnyRow, workspace: AnyRow, *, apply: bool) -> Json:
+async def _clean(call: Call, repo: Git, task: Task, workspace: AnyRow, *, apply: bool) -> Json:
     tip = await repo.commit_at(f"refs/heads/{workspace.branch}")
     merged = tip and await repo.attempt("merge-base", "--is-ancestor", tip, f"refs/heads/{task.base_branch}")
     report: Json = {"path": workspace.path, "removed": apply, "uncommitted": [], "ignored": []}

@@ -33,7 +33,7 @@ async def get_task_diff(call: Call, args: GetTaskDiff) -> Reply:
     else:
         shown = (work.commit_forbidden and result.get("snapshot")) or tip
         notes = await work.notes(shown)
-    base = await changes.fork_point(work.repo, work.task.base_branch, tip, work.workspace.base_commit)
+    base = await changes.fork_point(work.repo, work.task.base_branch or "", tip, work.workspace.base_commit)
     files = await changes.files(work.repo, base, shown, args.path)
     patch, cut = await changes.patch(work.repo, base, shown, args.path, args.max_bytes)
     most = max(args.max_bytes // _FILE_BYTES, 100)

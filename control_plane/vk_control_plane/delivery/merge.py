@@ -3,6 +3,7 @@
 from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import update
 
+from vk_control_plane.board import changing
 from vk_control_plane.board import tasks as board
 from vk_control_plane.delivery.work import TaskWork
 from vk_control_plane.operations.arguments import OnTask
@@ -44,6 +45,8 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
                 f"{doubt} Continue or verify the task. A person can override with `vk merge {task.id} --force`."
             )
         notes = await work.notes(tip)
+        if not earlier:
+            notes += await call.read(lambda tx: changing.check(tx, work.task._replace(status="done")))
         commit = earlier or await _merge(locked, work, base, tip)
 
         def write(tx: Tx) -> None:
@@ -52,14 +55,17 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
                 tx.run(update(workspaces).where(workspaces.c.task_id == task.id).values(base_commit=fork))
                 told = {"commit": commit, "into": base.branch, "verified": bool(work.gates) and not doubt}
                 journal.record(tx, "task.merged", told, task.id)
-                board.change(tx, current, {"status": "done"})
+                changing.apply(tx, current, current._replace(status="done"))
 
         await call.write(write)
     return Reply({"taskId": task.id, "commit": commit, "baseBranch": base.branch, "status": "done"}, notes=notes)
 
 
 def _idle_work(tx: Tx, reference: str) -> TaskWork:
-    board.refuse_during_run(tx, board.find(tx, reference).id)
+    task = board.find(tx, reference, archived_too=True)
+    board.refuse_during_run(
+        tx, (task if task.status == "done" else board.find(tx, reference)).id
+    )  # a hook may archive it
     work = TaskWork.load(tx, reference)
     if work.commit_forbidden or work.task.commit_policy == "forbidden":
         raise Refusal("The commit policy is `forbidden`. To merge this work, set it to `allowed` and start again.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vk_control_plane.board import tasks as board
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.runs import attempts
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.workspaces import changes
@@ -13,7 +14,7 @@ from vk_schemas import Refusal
 
 @dataclass(frozen=True)
 class TaskWork:
-    task: AnyRow
+    task: Task
     workspace: AnyRow
     attempt: AnyRow  # the latest
     commit_forbidden: bool

@@ -7,23 +7,24 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from vk_control_plane.board import comments
+from vk_control_plane.board import changing, checkpoints, notes
 from vk_control_plane.board import tasks as board
 from vk_control_plane.gateway.gateway import Gateway
 from vk_control_plane.gateway.tools import Request
-from vk_control_plane.operations.arguments import Arguments, Document, Name, has_text
+from vk_control_plane.operations.arguments import Arguments, Document, Name, Remark, has_text
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Caller, Role
 from vk_control_plane.operations.registry import Reply, invoke
+from vk_control_plane.planning import parts
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import Tx
+from vk_control_plane.team.comments import Checkpoint, Observation
 from vk_control_plane.tools import catalog
 from vk_control_plane.upstreams import messages
 from vk_control_plane.upstreams.session import Progress
-from vk_schemas import Refusal, limits
+from vk_schemas import Refusal
 from vk_schemas.values import present
 
-Remark = Annotated[str, Field(max_length=limits.COMMENT_CHARS), AfterValidator(has_text)]
 Handler = Callable[[Gateway, Any, Progress | None], Awaitable[Reply]]
 
 
@@ -49,11 +50,33 @@ def _offered(*, read_only: bool = False, repeatable: bool = True) -> Callable[[H
     return register
 
 
+async def _as_the_run(gateway: Gateway, name: str, **arguments: object) -> Reply:
+    caller = Caller(Role.RUN, "/", {}, gateway.task_id)
+    return await invoke(Call(gateway.plane, caller), name, {"id": gateway.task_id, **arguments})
+
+
+async def _note(gateway: Gateway, kind: notes.Kind, text: str, **details: object) -> str:
+    def write(tx: Tx) -> str:
+        task = board.find(tx, gateway.task_id)
+        return notes.add(tx, task, kind, gateway.agent, gateway.redactor.text(text), **details)[1].id
+
+    return await gateway.ledger.write(write)
+
+
 @_offered(read_only=True)
 async def get_task(gateway: Gateway, args: Arguments, progress: Progress | None) -> Reply:
     """Read your task as it stands now, with its comments."""
-    caller = Caller(Role.RUN, "/", {}, gateway.task_id)
-    return await invoke(Call(gateway.plane, caller), "get_task", {"id": gateway.task_id})
+    return await _as_the_run(gateway, "get_task")
+
+
+class Attachment(Arguments):
+    name: Name
+
+
+@_offered(read_only=True)
+async def get_attachment(gateway: Gateway, args: Attachment, progress: Progress | None) -> Reply:
+    """Read a file that is attached to your task."""
+    return await _as_the_run(gateway, "get_attachment", attachment=args.name)
 
 
 class Comment(Arguments):
@@ -63,9 +86,35 @@ class Comment(Arguments):
 @_offered(repeatable=False)
 async def add_comment(gateway: Gateway, args: Comment, progress: Progress | None) -> Reply:
     """Leave a comment on your task, for the person and for later attempts."""
-    text = gateway.redactor.text(args.text)
-    comment_id = await gateway.ledger.write(lambda tx: comments.add(tx, gateway.task_id, gateway.agent, text))
-    return Reply({"commentId": comment_id})
+    return Reply({"commentId": await _note(gateway, "comment", args.text)})
+
+
+@_offered(repeatable=False)
+async def add_observation(gateway: Gateway, args: Observation, progress: Progress | None) -> Reply:
+    """Record a decision, blocker, insight or context that later agents should know, with its importance up to 10."""
+    return Reply({"id": await _note(gateway, "observation", args.content, type=args.type, score=args.importance)})
+
+
+@_offered(repeatable=False)
+async def save_checkpoint(gateway: Gateway, args: Checkpoint, progress: Progress | None) -> Reply:
+    """Save where you have got to. If this run is cut short, the next attempt starts from it."""
+
+    def write(tx: Tx) -> None:
+        checkpoints.save(tx, board.find(tx, gateway.task_id), args.state, args.step, gateway.redactor)
+
+    await gateway.ledger.write(write)
+    return Reply({"saved": True})
+
+
+class Subtask(Arguments):
+    number: int = Field(description="From 1, as in your prompt")
+
+
+@_offered()
+async def complete_subtask(gateway: Gateway, args: Subtask, progress: Progress | None) -> Reply:
+    """Tick off one of your task's subtasks."""
+    ticked = parts.SetSubtask.model_validate({"id": gateway.task_id, "itemId": str(args.number), "completed": True})
+    return await gateway.ledger.write(lambda tx: parts.edit(tx, parts.SUBTASKS, ticked))
 
 
 class Question(Arguments):
@@ -93,7 +142,8 @@ async def report_blocker(gateway: Gateway, args: Blocker, progress: Progress | N
     def write(tx: Tx) -> None:
         if board.fail_run(tx, gateway.attempt_id, f"The agent is blocked: {reason}"):
             journal.record_in_run(tx, gateway.attempt_id, "run.blocked", {"reason": reason})
-            board.change(tx, board.find(tx, gateway.task_id, archived_too=True), {"status": "blocked"})
+            task = board.find(tx, gateway.task_id)
+            changing.apply(tx, task, changing.blocked(task, reason), "agent.blocked")
 
     await gateway.ledger.write(write)
     return Reply({"blocked": True}, "Recorded. Finish now, with a summary of what you did.")

@@ -47,6 +47,9 @@ Title = Annotated[str, Field(max_length=limits.TITLE_CHARS), AfterValidator(has_
 PathText = Annotated[str, Field(min_length=1, max_length=limits.PATH_CHARS), AfterValidator(_has_no_nul)]
 Word = Annotated[str, Field(max_length=limits.COMMAND_CHARS), AfterValidator(_has_no_nul)]
 CommandLine = Annotated[Word, AfterValidator(has_text)]
+Label = Annotated[Name, AfterValidator(has_text)]
+Remark = Annotated[str, Field(max_length=limits.COMMENT_CHARS), AfterValidator(has_text)]
+Cursor = Annotated[str, Field(pattern=r"^[0-9]{1,18}$")]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 PageSize = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
 Seconds = Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS)]
@@ -56,9 +59,25 @@ class OnTask(Arguments):
     id: Name
 
 
-def parse(model: type[A], operation: str, given: object) -> A:
+class Lenient(Arguments):
+    """Veritas Kanban's clients may send more than a tool takes. They are told, not refused."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class OnItem(Lenient):
+    id: Name
+
+
+def given(args: BaseModel, *fields: str) -> Json:
+    """Those of these arguments that are set, under the names that clients use."""
+    known = type(args).__pydantic_fields__
+    return {known[name].alias or name: value for name in fields if (value := getattr(args, name)) is not None}
+
+
+def parse(model: type[A], operation: str, values: object) -> A:
     try:
-        return model.model_validate(given)
+        return model.model_validate(values)
     except ValidationError as error:
         problems = [_explain(model, problem) for problem in error.errors(include_url=False)[:3]]
         raise Refusal(f"Invalid arguments for {operation}: {'; '.join(problems)}.") from None

@@ -6,7 +6,7 @@ In doubt, a rule that restricts applies and a rule that allows does not.
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -27,10 +27,10 @@ _UNCLEAR = re.compile(rf"{_SHELL_SYNTAX.pattern}|{_CLIMBING.pattern}|[{{]|(?:^|[
 _WRAPPED = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z|da)?sh -l?c ")
 
 
-def concerns(rule: Rule, *, agent: str | None, project: str | None, role: str | None) -> bool:
-    """Whether it belongs in this run's policy."""
-    scopes = ((rule.agent, agent), (rule.project, project), (rule.role, role))
-    return all(glob is None or (name is not None and fnmatchcase(name, glob)) for glob, name in scopes)
+def concerns(rule: Rule, *, agent: str | None, project: Sequence[str], role: str | None) -> bool:
+    """Whether it belongs in this run's policy. `project` has each of that project's names."""
+    scopes = ((rule.agent, [agent]), (rule.project, project), (rule.role, [role]))
+    return all(glob is None or any(name and fnmatchcase(name, glob) for name in names) for glob, names in scopes)
 
 
 def bare(kind: ActionKind) -> Action:

@@ -4,17 +4,44 @@ from itertools import takewhile
 
 from sqlalchemy import select
 
-from vk_control_plane.board import comments
+from vk_control_plane.board import checkpoints, notes
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.runs import attempts
 from vk_control_plane.runs.conversations import Opening
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import orders
-from vk_schemas.envelope import TaskEnvelope
+from vk_schemas.envelope import Subject, TaskEnvelope
 from vk_schemas.text import clip
 
 _ATTEMPTS, _OLDEST = 12, 100  # those told in full, and those of which only the request is told
 _COMMENTS = 20
+_OBSERVATIONS, _OBSERVATIONS_RANKED = 20, 1000
 _MESSAGE_CHARS = 8000
+_CHECKLISTS = (("subtasks", "Subtask", "title", "completed"), ("verificationSteps", "Check", "description", "checked"))
+
+
+def subject_of(tx: Tx, task: Task) -> Subject:
+    """What the task itself has to tell its agent."""
+    details = task.details
+    criteria = [
+        f"[{'x' if item.get(flag) else ' '}] {label} {place}: {item.get(text, '')}"
+        + "".join(f"\n  - {criterion}" for criterion in item.get("acceptanceCriteria", []))
+        for field, label, text, flag in _CHECKLISTS
+        for place, item in enumerate(details.get(field, []), 1)
+    ]
+    observed = notes.latest(tx, task.id, "observation", _OBSERVATIONS_RANKED)
+    weightiest = sorted(observed, key=lambda note: (note.details.get("score", 0), note.number))[-_OBSERVATIONS:]
+    saved = checkpoints.live(task)
+    return Subject(
+        id=task.id,
+        title=task.title,
+        objective=task.description,
+        instructions={},
+        acceptance_criteria=criteria,
+        memory=[f"{note.details.get('type', 'context')}: {note.text}" for note in sorted(weightiest)],
+        checkpoint=saved and {name: saved.get(name) for name in ("step", "state")},
+        files=[item["originalName"] for item in details.get("attachments", []) if "originalName" in item],
+    )
 
 
 def for_opening(tx: Tx, task_id: str, opening: Opening) -> tuple[TaskEnvelope | None, str | None, str | None]:
@@ -37,7 +64,7 @@ def _understood(tx: Tx, attempt_id: str) -> TaskEnvelope | None:
 def _brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
     """`continued_id` is the attempt whose conversation goes on."""
     if not (history := attempts.on_the_work(tx, task_id)):
-        return None
+        return "\n\n".join(_comments(tx, task_id, "")) or None
     unseen = list(takewhile(lambda attempt: attempt.id != continued_id, history))
     since = history[len(unseen)].ended if continued_id else ""
     if continued_id and not _understood(tx, continued_id):
@@ -53,9 +80,12 @@ def _brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
     parts += [f"Output of `{check['command']}`:\n{check['output']}" for check in failed]
     if unseen and last.result["changedFiles"]:
         parts.append(f"The worktree already has changes to: {', '.join(last.result['changedFiles'])}")
-    recent = [comment for comment in comments.latest(tx, task_id)[-_COMMENTS:] if comment["timestamp"] > since]
-    parts += [f"Comment by {comment['author']}:\n{comment['text']}" for comment in recent]
-    return "\n\n".join(parts) or None
+    return "\n\n".join(parts + _comments(tx, task_id, since)) or None
+
+
+def _comments(tx: Tx, task_id: str, since: str) -> list[str]:
+    recent = [note for note in notes.latest(tx, task_id, "comment", _COMMENTS) if note.created > since]
+    return [f"Comment by {note.author}:\n{clip(note.text, _MESSAGE_CHARS)}" for note in recent]
 
 
 def _recap(tx: Tx, attempt: AnyRow) -> str:

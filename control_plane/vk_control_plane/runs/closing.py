@@ -12,6 +12,7 @@ import anyio
 from sqlalchemy import select, update
 
 from vk_control_plane.approvals import broker
+from vk_control_plane.board import changing
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.context import Plane
 from vk_control_plane.runs import attempts, spool, verdicts
@@ -156,10 +157,9 @@ def _record(tx: Tx, envelope: TaskEnvelope, outcome: Outcome, work: verdicts.Wor
     if work.leftovers:
         workspace = update(tables.workspaces).where(tables.workspaces.c.task_id == attempt.task_id)
         tx.run(workspace.values(leftovers=work.leftovers))
-    kind, task_status = verdicts.CONSEQUENCES[status]
     told = present(status=status, reason=reason, commit=work.commit, changedFileCount=len(work.changed))
-    journal.record_in_run(tx, attempt.id, kind, told)
+    journal.record_in_run(tx, attempt.id, verdicts.EVENTS[status], told)
     task = board.find(tx, attempt.task_id, archived_too=True)
-    if task.status != task_status and intent != "compact":
-        board.change(tx, task, {"status": task_status})
+    if intent != "compact":
+        changing.run_ended(tx, task, attempt.agent, attempt.id, status, reason)
     log.info("run ended", extra={"attemptId": attempt.id, "taskId": task.id, "status": status})

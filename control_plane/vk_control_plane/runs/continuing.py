@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.arguments import Name, OnTask
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
@@ -35,7 +36,7 @@ class ContinueTask(FromEditor, OnTask):
     agent: Name | None = Field(None, description="Default: the last one")
 
 
-def policy_for(tx: Tx, task: AnyRow) -> CommitPolicy | None:
+def policy_for(tx: Tx, task: Task) -> CommitPolicy | None:
     """A policy that was given for one attempt holds for those that carry it on."""
     last = attempts.latest(tx, task.id)
     inherited = attempts.envelope_of(tx, last.id).commit_policy if last else None
@@ -57,7 +58,7 @@ async def continue_task(call: Call, args: ContinueTask) -> Reply:
     """Send a task's agent a message or review comments, along with any verification that failed. Another `agent`
     takes over in the same worktree. Each goes on with its own conversation if it can, and is briefed on the rest."""
 
-    def read(tx: Tx) -> tuple[AnyRow, AnyRow | None, CommitPolicy | None]:
+    def read(tx: Tx) -> tuple[Task, AnyRow | None, CommitPolicy | None]:
         task = planning.startable(tx, args.id)
         last = next(iter(attempts.on_the_work(tx, task.id)), None)
         return task, last, policy_for(tx, task)

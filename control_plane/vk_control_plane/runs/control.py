@@ -6,15 +6,16 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from vk_control_plane.board import changing, writing
 from vk_control_plane.board import tasks as board
-from vk_control_plane.board import writing
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.arguments import Arguments, Name, OnTask, PathText, has_text
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.runs import attempts, launch, orders, planning
 from vk_control_plane.runs.conversations import Opening
-from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store.database import Tx
 from vk_schemas import Refusal, limits
 from vk_schemas.envelope import CommitPolicy
 from vk_schemas.runner import Attachment
@@ -64,7 +65,7 @@ def started(run: Json) -> Reply:
 async def start_agent(call: Call, args: StartAgent) -> Reply:
     """Start a coding agent on a task, in the task's own git worktree. Returns at once: follow it with get_run."""
 
-    def read(tx: Tx) -> AnyRow:
+    def read(tx: Tx) -> Task:
         if args.parent_attempt_id is not None and not attempts.exists(tx, args.parent_attempt_id):
             raise Refusal("`parentAttemptId` names no attempt. get_task lists a task's attempts.")
         return planning.startable(tx, args.id)
@@ -93,14 +94,16 @@ async def run_prompt(call: Call, args: RunPrompt) -> Reply:
     fields = args.model_dump(by_alias=True, include={"repo", "base_branch", "verify", "commit_policy"})
     new = writing.CreateTask.model_validate({**fields, "title": headline(args.prompt), "description": args.prompt})
 
-    def write(tx: Tx) -> Json:
+    def write(tx: Tx) -> Task:
         if args.task_id and board.exactly(tx, args.task_id):
             raise Refusal(f"{args.task_id} has just been filed by another prompt. Send this one again.")
-        return writing.create(tx, call.caller, new, args.task_id)
+        task = writing.create(tx, call.caller, new, args.task_id)
+        changing.check(tx, task._replace(status="in-progress"), checked.profile.name)
+        return task
 
     task = await call.write(write)
     opening = Opening(attachments=args.files, request_key=args.request_key)
-    return started(await launch.start(call, task["id"], checked, opening))
+    return started(await launch.start(call, task.id, checked, opening))
 
 
 @operation("core", Role.AGENT, "write")
@@ -117,3 +120,14 @@ async def stop_agent(call: Call, args: OnTask) -> Reply:
     attempt = await orders.await_end(call, attempt_id)
     text = "Agent stopped" if attempt.ended else "Agent stopping. get_run says when its work has been saved."
     return Reply({"taskId": attempt.task_id, "attemptId": attempt_id, "status": attempt.status}, text)
+
+
+class CancelRecovery(OnTask):
+    attempt_id: Name
+
+
+@operation("board", Role.AGENT, "idempotent")
+async def cancel_agent_recovery(call: Call, args: CancelRecovery) -> Reply:
+    """Cancel the retry that is waiting to follow a failed attempt."""
+    attempt = await call.read(lambda tx: attempts.find(tx, args.id, args.attempt_id))
+    raise Refusal(f"Recovery is not pending cancellation: no retry is waiting to follow {attempt.id}.")

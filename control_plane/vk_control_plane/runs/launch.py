@@ -13,7 +13,9 @@ from pathlib import Path
 import anyio
 from sqlalchemy import delete, insert
 
+from vk_control_plane.board import changing, checkpoints
 from vk_control_plane.board import tasks as board
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import new_run_handle
 from vk_control_plane.runs import attempts, background, briefing, prompt
@@ -31,7 +33,7 @@ from vk_providers import processes, reaping, sockets
 from vk_providers.background import own_environment
 from vk_providers.home import Home
 from vk_schemas import Refusal, __version__, limits
-from vk_schemas.envelope import AttachedFile, LaunchManifest, Subject, TaskEnvelope, VerificationGate, Workspace
+from vk_schemas.envelope import AttachedFile, LaunchManifest, TaskEnvelope, VerificationGate, Workspace
 from vk_schemas.lines import encode
 from vk_schemas.runner import Launch
 from vk_schemas.values import Json, digest, now, random_id
@@ -43,6 +45,7 @@ async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Js
         if (worktree := Worktree.on_disk(checked.repo, workspace)) and await _keep_up(call, worktree, checked, opening):
             workspace = await call.read(lambda tx: workspace_of(tx, task_id))
         known, news, history = await call.read(lambda tx: background.for_opening(tx, task_id, opening))
+        subject = await call.read(lambda tx: background.subject_of(tx, task))
         head = await checked.repo.commit_at(f"refs/heads/{branch_for(task_id)}")
         worktree = Worktree.on_disk(checked.repo, workspace)
         if worktree and not head:
@@ -58,15 +61,9 @@ async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Js
         envelope = TaskEnvelope(
             attempt_id=f"attempt_{random_id(8)}",
             created_at=now(),
-            subject=Subject(
-                id=task_id,
-                title=task.title,
-                objective=task.description,
-                background=news,
-                instructions=checked.instructions,
-            ),
+            subject=subject.model_copy(update={"background": news, "instructions": checked.instructions}),
             workspace=Workspace(
-                repo=task.repo,
+                repo=str(checked.repo.cwd),
                 branch=workspace.branch,
                 base_branch=checked.base.branch,
                 base_commit=workspace.base_commit,
@@ -109,11 +106,11 @@ async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Js
     }
 
 
-def _circumstances(tx: Tx, task_id: str, opening: Opening) -> tuple[AnyRow, AnyRow | None, Json]:
+def _circumstances(tx: Tx, task_id: str, opening: Opening) -> tuple[Task, AnyRow | None, Json]:
     if opening.request_key is not None and (earlier := attempts.started_by(tx, opening.request_key)):
         raise Refusal(f"That `requestKey` has already started {earlier.id}.")
     task = startable(tx, task_id)
-    return task, workspace_of(tx, task_id), setup_of(tx, task.repo)
+    return task, workspace_of(tx, task_id), setup_of(tx, task.repo or "")
 
 
 async def _keep_up(call: Call, worktree: Worktree, checked: Plan, opening: Opening) -> bool:
@@ -233,6 +230,7 @@ def _record(
         if "error" in entry:
             told = {"serverId": entry["serverId"], "error": entry["error"]}
             journal.record_in_run(tx, envelope.attempt_id, "tool_server.degraded", told)
-    begun = {"base_branch": envelope.workspace.base_branch, "search_path": launch["env"]["PATH"]}
     if opening.intent != "compact":
-        board.change(tx, task, {"status": "in-progress", **begun})
+        begun = task._replace(base_branch=envelope.workspace.base_branch, search_path=launch["env"]["PATH"])
+        begun = begun if opening.intent == "verify" else checkpoints.resumed(begun)
+        changing.run_began(tx, task, begun, profile.name, envelope.attempt_id)

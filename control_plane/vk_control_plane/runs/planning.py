@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from vk_control_plane.board import dependencies
+from vk_control_plane.board import changing, dependencies
 from vk_control_plane.board import tasks as board
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.context import Call
 from vk_control_plane.profiles import catalog, probing, runtime
-from vk_control_plane.store.database import AnyRow, Tx
+from vk_control_plane.store.database import Tx
 from vk_control_plane.tools.provision import Provision, provide
 from vk_control_plane.workspaces import bases
 from vk_control_plane.workspaces.git import Git
@@ -84,12 +85,12 @@ class Plan:
         )
 
 
-def startable(tx: Tx, reference: str) -> AnyRow:
+def startable(tx: Tx, reference: str) -> Task:
     task = board.find(tx, reference)
     if task.type != "code":
         raise Refusal("Can only start agents on code tasks. Set its `type` to `code` with update_task.")
     board.refuse_during_run(tx, task.id)
-    dependencies.refuse_if_unmet(tx, task.id)
+    dependencies.refuse_if_waiting(tx, task)
     return task
 
 
@@ -136,5 +137,7 @@ def approved(checked: Plan, required: Sequence[str] = ()) -> Plan:
     return checked
 
 
-async def plan(call: Call, agent: str | None, task: AnyRow, required: Sequence[str] = ()) -> Plan:
-    return approved(await survey(call, agent, task.repo, task.base_branch, task.project), required)
+async def plan(call: Call, agent: str | None, task: Task, required: Sequence[str] = ()) -> Plan:
+    checked = approved(await survey(call, agent, task.repo, task.base_branch, task.project), required)
+    await call.read(lambda tx: changing.check(tx, task._replace(status="in-progress"), checked.profile.name))
+    return checked

@@ -2,7 +2,7 @@
 
 from vk_control_plane.profiles import runtime as capabilities
 from vk_schemas.envelope import TaskEnvelope
-from vk_schemas.values import Json
+from vk_schemas.values import Json, compact
 
 _COMMIT_RULES = {
     "allowed": "Veritas commits your work when you finish.",
@@ -53,6 +53,17 @@ def _standing(envelope: TaskEnvelope, runtime: Json) -> list[str]:
         f"- Nobody may be watching. {'' if capabilities.lacks(runtime, 'tool.mcp') else _WITH_BRIDGE}\n"
         "- Finish with a short summary of what you changed, or of what stopped you.",
     ]
+    for heading, entries in (("What it must achieve", subject.acceptance_criteria), ("Observations", subject.memory)):
+        if entries:
+            sections.append("\n".join([f"## {heading}\n", *(f"- {entry}" for entry in entries)]))
+    if subject.checkpoint:
+        sections.append(
+            f"## Checkpoint\n\nGo on from this state, which was saved earlier:\n\n{compact(subject.checkpoint)}"
+        )
+    if subject.files and not capabilities.lacks(runtime, "tool.mcp"):
+        sections.append(
+            f"## Attachments\n\nThe veritas-run tool get_attachment reads these: {', '.join(subject.files)}"
+        )
     if gates := [f"```sh\n{gate.command}\n```" for gate in envelope.verification_gates]:
         about = "When you finish, each of these is run in the worktree and must pass:"
         sections.append("\n\n".join(["## Verification", about, *gates]))

@@ -7,12 +7,7 @@ from vk_schemas.envelope import CommitPolicy
 from vk_schemas.runner import Ending, Outcome
 from vk_schemas.values import Json
 
-# The journal's last event, and the task's status. Success is for a person to review: only a merge means done.
-CONSEQUENCES: dict[Ending, tuple[str, str]] = {
-    "complete": ("run.completed", "in-progress"),
-    "failed": ("run.failed", "blocked"),
-    "interrupted": ("run.interrupted", "in-progress"),
-}
+EVENTS: dict[Ending, str] = {"complete": "run.completed", "failed": "run.failed", "interrupted": "run.interrupted"}
 
 
 @dataclass(frozen=True)

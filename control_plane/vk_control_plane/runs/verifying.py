@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from vk_control_plane.board import writing
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.arguments import OnTask
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
@@ -27,7 +28,7 @@ async def verify_task(call: Call, args: VerifyTask) -> Reply:
     """Run a task's verification on its worktree as it stands, edits by hand included, without starting an agent.
     It is a run like any other: follow it with get_run."""
 
-    def read(tx: Tx) -> tuple[AnyRow, AnyRow, CommitPolicy | None]:
+    def read(tx: Tx) -> tuple[Task, AnyRow, CommitPolicy | None]:
         task = planning.startable(tx, args.id)
         if unknown := set(args.remove).difference(line["command"] for line in task.verify or []):
             raise Refusal(f"The task has no check `{one_line(min(unknown))}`. Give it exactly as it was added.")

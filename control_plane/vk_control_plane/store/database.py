@@ -37,7 +37,7 @@ _PRAGMAS = (
 
 
 class Prepared:
-    """A statement on every write's path, compiled once and sent straight to the driver. No value is converted."""
+    """A statement on a hot path, compiled once and sent straight to the driver. No value is converted."""
 
     def __init__(self, statement: ClauseElement, *columns: str) -> None:
         """`columns` are those that an insert is given."""
@@ -46,9 +46,7 @@ class Prepared:
 
     def _compile(self, dialect: Dialect) -> tuple[str, Json]:
         compiled = self._statement.compile(dialect=dialect, column_keys=self._columns)
-        return str(compiled), {
-            name: value for name, value in (compiled.params or {}).items() if name not in self._columns
-        }
+        return str(compiled), {name: value for name, value in (compiled.params or {}).items() if value is not None}
 
 
 class Tx:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import msgspec
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
-from vk_control_plane.store.database import Prepared, Tx
+from vk_control_plane.store.database import AnyRow, Prepared, Tx
 from vk_control_plane.store.tables import attempts, events
 from vk_schemas.values import Json, fingerprint, now
 
@@ -17,6 +17,14 @@ _TAKE_SEQUENCES = Prepared(
     .values(last_sequence=attempts.c.last_sequence + bindparam("count"))
     .returning(attempts.c.task_id, attempts.c.last_sequence)
 )
+outside_runs = events.c.attempt_id.is_(None)
+_LATEST = Prepared(select(func.max(events.c.number)).where(outside_runs))
+_AFTER = (
+    select(*events.c["number", "at", "kind", "task_id", "payload"])
+    .where(outside_runs, events.c.number > bindparam("after"))
+    .order_by(events.c.number)
+    .limit(bindparam("rows"))
+)
 PAGE = (
     select(*events.c["sequence", "kind", "payload", "at", "actor", "redacted"])
     .where(events.c.attempt_id == bindparam("attempt"), events.c.sequence > bindparam("after"))
@@ -24,6 +32,7 @@ PAGE = (
     .limit(bindparam("rows"))
 )
 
+BOARD = "board"  # the topic woken by every event outside a run
 DEFINITIONS = "definitions"  # the topic woken when a tool server or a credential is changed
 
 
@@ -46,6 +55,22 @@ def record(tx: Tx, kind: str, payload: Json, task_id: str | None = None) -> None
     """An event outside any run."""
     row = {"at": now(), "kind": kind, "actor": tx.actor, "task_id": task_id, "redacted": False}
     tx.send(_INSERT, {**row, "attempt_id": None, "sequence": None, "payload": _encode(payload).decode()})
+    tx.topics.add(BOARD)
+
+
+def latest(tx: Tx) -> int:
+    """The number of the last event outside a run."""
+    return int(tx.send(_LATEST, {}).fetchone()[0] or 0)
+
+
+def last_before(tx: Tx, moment: str) -> int:
+    earlier = select(events.c.number).where(outside_runs, events.c.at < moment).order_by(events.c.number.desc())
+    return int((tx.first(earlier.limit(1)) or (0,))[0])
+
+
+def after(tx: Tx, number: int, rows: int) -> Sequence[AnyRow]:
+    """Events outside runs, oldest first."""
+    return tx.all(_AFTER, after=number, rows=rows)
 
 
 def record_in_run(tx: Tx, attempt_id: str, kind: str, payload: Json) -> None:

@@ -1,4 +1,7 @@
-"""The schema as it is now. `migrations/` adds up to this, and a test holds the two together."""
+"""The schema as it is now. `migrations/` adds up to this, and a test holds the two together.
+
+Only the full-text index is not here, since it differs by database.
+"""
 
 from sqlalchemy import (
     JSON,
@@ -9,6 +12,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -22,7 +26,7 @@ RowNumber = BigInteger().with_variant(Integer, "sqlite")
 Document = JSON(none_as_null=True)
 
 FACETS = ("status", "type", "project", "sprint")  # what tasks are filtered and counted by
-_ON_BOARD = "archived_at IS NULL"
+_ON_BOARD = "shelf IS NULL"
 
 
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
@@ -42,8 +46,7 @@ tasks = Table(
     Column("priority", Text, nullable=False),
     Column("project", Text),
     Column("sprint", Text),
-    Column("archived_at", Text),
-    Column("deleted_at", Text),
+    Column("shelf", Text),  # where it is if not on the board: backlog, archived or deleted
     Column("repo", Text),
     Column("base_branch", Text),
     Column("search_path", Text),  # the PATH of the client that last started it
@@ -54,7 +57,10 @@ tasks = Table(
     Column("updated", Text, nullable=False),
     Column("created_by", Text, nullable=False),
     Column("updated_by", Text, nullable=False),
-    Column("description", Text, nullable=False),  # last, so that reading a list never pages through it
+    Column("comments", Integer, nullable=False),  # how many
+    # Last, so that reading a list never pages through them.
+    Column("details", Document, nullable=False),  # every other field, as clients see it
+    Column("description", Text, nullable=False),
     Index("tasks_by_suffix", "suffix"),
     # The columns after `number` let a list apply its other filters without visiting the table.
     partial_index("tasks_by_status", "status", "number", "type", "project", "sprint", where=_ON_BOARD),
@@ -63,6 +69,31 @@ tasks = Table(
         "tasks_by_project", "project", "number", "status", "type", where=f"{_ON_BOARD} AND project IS NOT NULL"
     ),
     partial_index("tasks_by_sprint", "sprint", "number", "status", "type", where=f"{_ON_BOARD} AND sprint IS NOT NULL"),
+    partial_index(
+        "tasks_by_urgency", "priority", "number", "status", "project", where=f"{_ON_BOARD} AND status <> 'done'"
+    ),
+    partial_index("tasks_by_shelf", "shelf", "number", where="shelf IS NOT NULL"),
+)
+
+# What tasks are looked up by among their `details`, from which these rows are derived.
+tags = Table(
+    "tags",
+    metadata,
+    Column("task_id", ForeignKey("tasks.id"), primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("value", Text, primary_key=True),
+    Index("tagged", "kind", "value", "task_id"),
+)
+
+# Projects, sprints, task types, columns and templates.
+items = Table(
+    "items",
+    metadata,
+    Column("list", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("folded", Text, nullable=False),  # its label, without case
+    Column("document", Document, nullable=False),
+    Index("items_by_label", "list", "folded"),
 )
 
 # How many tasks on the board have each combination, so that counting never reads the tasks. No label is ''.
@@ -78,6 +109,7 @@ dependencies = Table(
     metadata,
     Column("task_id", ForeignKey("tasks.id"), primary_key=True),
     Column("depends_on", ForeignKey("tasks.id"), primary_key=True),
+    Column("unlisted", Boolean),  # it was imported from `blockedBy`, and is shown there
     Index("dependents", "depends_on"),
 )
 
@@ -94,6 +126,8 @@ events = Table(
     Column("redacted", Boolean, nullable=False),
     Column("payload", Text, nullable=False),
     partial_index("events_by_attempt", "attempt_id", "sequence", where="attempt_id IS NOT NULL", unique=True),
+    partial_index("events_of_board", "number", "at", where="attempt_id IS NULL"),
+    partial_index("events_by_task", "task_id", "number", where="attempt_id IS NULL"),
 )
 
 profiles = Table(
@@ -204,16 +238,41 @@ approvals = Table(
     partial_index("standing_grants", "grant_key", where="grants IS NOT NULL"),
 )
 
-comments = Table(
-    "comments",
+# Comments and observations on a task; chat messages and broadcasts, which have none.
+notes = Table(
+    "notes",
+    metadata,
+    Column("number", RowNumber, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("task_id", ForeignKey("tasks.id")),
+    Column("author", Text),
+    Column("created", Text, nullable=False),
+    Column("details", Document, nullable=False),
+    Column("text", Text, nullable=False),
+    Index("notes_by_task", "task_id", "kind", "number"),
+    partial_index("messages_by_id", "id", where="task_id IS NULL", unique=True),
+)
+
+notifications = Table(
+    "notifications",
     metadata,
     Column("number", RowNumber, primary_key=True),
     Column("id", Text, nullable=False, unique=True),
-    Column("task_id", ForeignKey("tasks.id"), nullable=False),
-    Column("author", Text, nullable=False),
-    Column("created", Text, nullable=False),
-    Column("text", Text, nullable=False),
-    Index("comments_by_task", "task_id", "number"),
+    Column("recipient", Text, nullable=False),
+    Column("cause", Text, unique=True),  # so that one thing is told once
+    Column("delivered", Boolean, nullable=False),
+    Column("document", Document, nullable=False),
+    Index("notifications_by_recipient", "recipient", "delivered", "number"),
+)
+
+# What the attachments in a task's `details` hold.
+files = Table(
+    "files",
+    metadata,
+    Column("task_id", ForeignKey("tasks.id"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
 )
 
 
@@ -225,6 +284,8 @@ settings = _documents("settings")
 rules = _documents("rules")
 credentials = _documents("credentials")
 probes = _documents("probes")
+roster = _documents("roster")  # the agents that have registered themselves
+marks = _documents("marks")  # how far each reader of the journal or the chat has got
 
 tool_servers = Table(
     "tool_servers",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import anyio
 
+from vk_control_plane.board.lists import PROJECTS
 from vk_control_plane.credentials import definitions, sources
 from vk_control_plane.operations.context import Plane
 from vk_control_plane.policy import matching, rules
@@ -66,7 +67,8 @@ async def provide(
     role: str | None,
 ) -> Provision:
     def read(tx: Tx) -> tuple[list[Stored], dict[str, Credential], list[Rule]]:
-        guards = [rule for rule in rules.every(tx) if matching.concerns(rule, agent=agent, project=project, role=role)]
+        names = PROJECTS.spellings(tx, project) if project else ()
+        guards = [rule for rule in rules.every(tx) if matching.concerns(rule, agent=agent, project=names, role=role)]
         return [servers.find(tx, name) for name in server_ids], definitions.every(tx), guards
 
     wanted, credentials, guards = await plane.store.read(read)

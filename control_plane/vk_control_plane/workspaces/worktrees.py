@@ -13,6 +13,7 @@ from pathlib import Path
 import anyio
 from sqlalchemy import select
 
+from vk_control_plane.board.tasks import Task
 from vk_control_plane.store.database import AnyRow, Tx
 from vk_control_plane.store.tables import workspaces
 from vk_control_plane.workspaces import submodules
@@ -31,8 +32,10 @@ def workspace_of(tx: Tx, task_id: str) -> AnyRow | None:
     return tx.first(select(workspaces).where(workspaces.c.task_id == task_id))
 
 
-def repository_of(task: AnyRow, workspace: AnyRow) -> Git:
+def repository_of(task: Task, workspace: AnyRow) -> Git:
     """A task may have been filed from a linked worktree that has since gone. Its git directory will then do."""
+    assert task.repo
+    assert task.search_path is not None
     common = os.path.dirname(os.path.dirname(workspace.git_dir))
     return Git.of(common if os.path.isdir(common) and not os.path.isdir(task.repo) else task.repo, task.search_path)
 

@@ -1,0 +1,1 @@
+"""What has happened on the board, and how it stands."""
