@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 opencode-ai@1.19.5 @github/copilot@1.0.102
 SLOW_AGENTS := @google/gemini-cli@0.72.0 @xai-official/grok@1.0.41 openclaw@2026.9.6
-EDITOR_SIDE := acpx@0.19.1 @agentclientprotocol/sdk@2.14.0
+CLIENTS := acpx@0.19.1 @agentclientprotocol/sdk@2.14.0 @modelcontextprotocol/inspector@2.12.0
 SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 
@@ -27,9 +27,9 @@ bench: .venv/.installed-dev agents
 conformance: .venv/.installed-dev agents slow-agents
 	VK_REQUIRE_AGENTS=1 UPDATE_DOCS=1 $(BIN)/pytest --numprocesses auto -m '' tests/test_conformance.py tests/test_real_openclaw.py
 
-# The real agents, ACP client and tool servers that the tests drive, and the benchmark's peer. Needs npm.
+# The real agents, clients and tool servers that the tests drive, and the benchmark's peer. Needs npm.
 agents: .agents/node/bin/node
-	$(NPM_INSTALL) --prefix .agents $(AGENTS) $(EDITOR_SIDE) $(SERVERS)
+	$(NPM_INSTALL) --prefix .agents $(AGENTS) $(CLIENTS) $(SERVERS)
 	$(PYTHON) -m venv .agents/python
 	.agents/python/bin/pip install --quiet mcp-server-git==2026.10.19 fastmcp==4.2.12
 

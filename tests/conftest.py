@@ -12,7 +12,16 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def world(tmp_path):
-    world = World(tmp_path)
+    yield from _watched(World(tmp_path))
+
+
+@pytest.fixture
+def elsewhere(tmp_path_factory):
+    """Another machine."""
+    yield from _watched(World(tmp_path_factory.mktemp("elsewhere")))
+
+
+def _watched(world):
     yield world
     world.close()
     log = world.state / "private/daemon.log"

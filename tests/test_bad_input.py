@@ -47,7 +47,7 @@ def test_bad_arguments(world, mcp):
         ("create_task", {"title": "A", "verify": ["true"] * 51}, "at most 50"),
         ("create_task", {"title": "A", "priority": "urgent"}, "'low', 'medium' or 'high'"),
         ("create_task", {"title": "A", "dependsOn": ["task_nothing"]}, "Task not found"),
-        ("update_task", {"id": task, "status": "finished"}, "'todo', 'in-progress', 'blocked' or 'done'"),
+        ("update_task", {"id": task, "status": "finished"}, "todo, in-progress, blocked, done"),
         ("list_tasks", {"limit": 10**30}, "less than or equal to 1000"),
         ("list_tasks", {"cursor": "abc"}, "`cursor`"),
         ("get_task", {"id": "task_nothing"}, "Task not found"),

@@ -5,10 +5,6 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
-
-from tests.support.mcp_client import ToolError
 
 
 def test_a_task_through_its_life(world, mcp):
@@ -45,24 +41,13 @@ def test_a_task_through_its_life(world, mcp):
     assert "It was deleted" in mcp.refusal("update_task", id=other, title="x")
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    title=st.sampled_from(["List<String> & a<b", "123", "null"]) | st.text(min_size=1, max_size=200).filter(str.strip),
-    description=st.text(),
-)
-def test_text_is_stored_and_returned_exactly(mcp, title, description):
-    shown = mcp.json("get_task", id=mcp.create(title, description=description))
-    assert (shown["title"], shown["description"]) == (title, description)
-    assert mcp.json("list_tasks", limit=1)[0]["title"] == title
-
-
 @pytest.mark.parametrize("length", [0, 1, 5])
 def test_a_short_id_is_refused_with_its_candidates(mcp, length):
     task = mcp.create()
     refusal = mcp.refusal("delete_task", id=task[len(task) - length :])
     assert "too short" in refusal
     assert task in refusal
-    assert "too short" in mcp.refusal("delete_task", id="%")
+    assert all("too short" in mcp.refusal("delete_task", id=short) for short in "%p")
     assert len(mcp.json("list_tasks")) == 1
 
 
@@ -104,23 +89,19 @@ def test_eight_processes_write_at_once_and_every_write_is_kept(world):
         for _ in range(25):
             client.text("update_task", id=client.create(), status="done")
             client.text("update_task", id=shared, priority="low")
+            client.text("add_comment", taskId=shared, text="Seen")
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, [world.connect() for _ in range(8)]))
     assert len({row["id"] for row in world.mcp.json("list_tasks", status="done", limit=1000)}) == 200
-    assert world.mcp.json("get_task", id=shared)["revision"] == 201
+    assert world.mcp.json("get_task", id=shared)["revision"] == 401
+    assert len({comment["id"] for comment in world.mcp.json("list_comments", taskId=shared)}) == 200
+    assert world.mcp.text("update_task", id=shared).endswith("comments: 200")
 
 
 def test_four_callers_start_one_task_and_one_wins(world):
     task, agent = world.task("hang()"), world.agent
-    clients = [world.connect() for _ in range(4)]
-    calls = [client.begin_call("start_agent", id=task, agent=agent) for client in clients]
-    answers = []
-    for client, call in zip(clients, calls, strict=True):
-        try:
-            answers.append(client.finish_call(call)[0])
-        except ToolError as error:
-            answers.append(str(error))
+    answers = world.race("start_agent", id=task, agent=agent)
     assert sum(answer.startswith("Agent started") for answer in answers) == 1
     assert sum("already running or starting" in answer for answer in answers) == 3
     assert len(world.mcp.json("get_task", id=task)["attempts"]) == 1

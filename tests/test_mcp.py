@@ -1,17 +1,15 @@
 import json
 import subprocess
-from pathlib import Path
 
 import anyio
 import pytest
 from mcp import Client, StdioServerParameters, types
 
+from tests.support.kanban import TOOLS
 from tests.support.mcp_client import LEGACY, MODERN
 from tests.support.world import VK
 
-ORIGINAL_TOOLS = Path(__file__).parents[2] / "shared/data/veritas-kanban/tools.json"
-TOOLS = ("list_tool_servers", "discover_tool_server", "get_run_tool_catalog", "call_run_tool")
-BOARD = ("archive_task", "delete_task", "sync_task", "continue_task", "control_agent_conversation")
+BEYOND = ("search_tasks", "claim_next_task", "sync_task", "continue_task")
 CORE = {
     *("list_tasks", "get_task", "create_task", "update_task", "list_agents", "start_agent", "stop_agent", "get_run"),
     *("get_run_events", "get_task_diff", "merge_task", "list_approvals", "review_approval"),
@@ -28,7 +26,7 @@ def test_every_revision_is_served(world, version):
     about = client.request("server/discover")["result"] if version == MODERN else client.hello
     assert version == MODERN or about["protocolVersion"] == version
     assert "start_agent" in about["instructions"]
-    assert tools(client).keys() == {*CORE, *TOOLS, *BOARD}
+    assert tools(client).keys() == {*CORE, *TOOLS, *BEYOND}
     assert client.json("get_task", id=client.create("Hello"))["title"] == "Hello"
 
 
@@ -42,6 +40,8 @@ def test_tool_lists_are_flat_annotated_and_small(world):
     core = tools(world.connect("--toolsets", "core"))
     assert core.keys() == CORE
     assert len(json.dumps(list(core.values()), separators=(",", ":"))) <= 6500
+    assert len(json.dumps(list(tools(world.connect()).values()), separators=(",", ":"))) <= 22_000
+    assert tools(world.connect("--toolsets", "default,team")).keys() > {*CORE, "read_messages"}
     every = tools(world.connect("--toolsets=all"))
     assert "decide_approval" not in every
     assert "force" not in every["merge_task"]["inputSchema"]["properties"]
@@ -50,17 +50,6 @@ def test_tool_lists_are_flat_annotated_and_small(world):
         assert "readOnlyHint" in tool["annotations"]
         assert all(isinstance(field["type"], str) for field in tool["inputSchema"]["properties"].values())
         assert not any(word in json.dumps(tool) for word in ("$ref", "anyOf"))
-
-
-@pytest.mark.skipif(not ORIGINAL_TOOLS.exists(), reason="Veritas Kanban's tool list is not beside this clone")
-def test_the_task_tools_take_veritas_kanbans_arguments(mcp):
-    original = json.loads(ORIGINAL_TOOLS.read_text())
-    original = original.get("tools", original)
-    for name in ("list_tasks", "get_task", "create_task", "update_task", "archive_task", "delete_task", "stop_agent"):
-        ours = tools(mcp)[name]["inputSchema"]
-        assert ours.get("required", []) == original[name]["required"]
-        for argument, shape in original[name]["arguments"].items():
-            assert shape.items() <= ours["properties"][argument].items()
 
 
 def test_one_request_piped_in_with_no_handshake(world):
@@ -72,7 +61,7 @@ def test_one_request_piped_in_with_no_handshake(world):
     def text(tool, **arguments):
         return piped("tools/call", name=tool, arguments=arguments)["content"][0]["text"]
 
-    assert len(piped("tools/list")["tools"]) == 22
+    assert len(piped("tools/list")["tools"]) == 53
     assert json.loads(text("list_tasks", status="todo")) == []
     task = text("create_task", title="Smoke test", type="automation", priority="low").split()[2]
     assert text("delete_task", id=task).startswith("Task deleted: ")

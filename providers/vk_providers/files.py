@@ -23,10 +23,11 @@ def read_text(path: Path) -> str:
         text = path.read_text("utf-8-sig")
     except OSError as error:
         raise Refusal(f"{path} could not be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        text = "\0"
+    except UnicodeDecodeError as error:
+        text = "\n" * error.object.count(b"\n", 0, error.start) + "\0"
     if "\0" in text:
-        raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Refusal(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.")
     return text
 
 

@@ -102,6 +102,7 @@ class _Texts(_Shape, total=False):
     baseBranch: Name
     category: str
     note: str
+    result: str
     commitPolicy: CommitPolicy
     timestamp: Time
     step: int

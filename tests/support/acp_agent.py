@@ -51,7 +51,7 @@ def ask(command=None, **call):
     return outcome.get("optionId", outcome["outcome"]).removeprefix("id-")
 
 
-def tool(name, **arguments):
+def tool(name, /, **arguments):
     """Call a tool through veritas-run on stdio, and return the text of its result."""
     [server] = servers
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}

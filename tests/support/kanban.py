@@ -6,6 +6,16 @@ import pytest
 import yaml
 
 SAMPLES = Path(__file__).parents[3] / "shared/data/veritas-kanban"
+TOOLS = """
+    list_tasks get_task create_task update_task archive_task delete_task
+    start_agent stop_agent cancel_agent_recovery control_agent_conversation
+    list_pending_automation list_running_automation start_automation complete_automation
+    create_notification get_pending_notifications check_notifications get_summary get_memory_summary
+    list_sprints get_sprint create_sprint update_sprint delete_sprint can_delete_sprint reorder_sprints
+    get_archive_suggestions close_sprint add_comment list_comments delete_comment
+    list_projects get_project create_project update_project delete_project get_project_stats reorder_projects
+    list_tool_servers discover_tool_server get_run_tool_catalog call_run_tool
+""".split()  # noqa: SIM905
 needs_samples = pytest.mark.skipif(not SAMPLES.exists(), reason="../shared/data is not beside this clone")
 
 

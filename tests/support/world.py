@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.mcp_client import McpClient
+from tests.support.mcp_client import McpClient, ToolError
 
 VK = str(Path(sys.executable).with_name("vk"))
 AGENT = [sys.executable, "-I", str(Path(__file__).with_name("acp_agent.py"))]
@@ -202,6 +202,19 @@ class World:
         run = self.settle(task := self.start(code, **fields))
         assert run["status"] == "complete", run
         return task
+
+    def race(self, tool, **arguments):
+        """What each of four clients is told, when they call at once."""
+        clients, answers = [self.connect() for _ in range(4)], []
+        for client, call in [(client, client.begin_call(tool, **arguments)) for client in clients]:
+            try:
+                answers.append(client.finish_call(call)[0])
+            except ToolError as error:
+                answers.append(str(error))
+        return answers
+
+    def configure(self, **values):
+        self.call("set_config", values=values)
 
     def pending(self, task):
         run = self.settle(task)

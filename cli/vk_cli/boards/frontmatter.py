@@ -1,5 +1,6 @@
 """Markdown with YAML frontmatter. The YAML is 1.2, as Veritas Kanban's is, so `no` and a timestamp are text."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,10 @@ _PLAIN: list[tuple[re.Pattern[str], Callable[[str], object]]] = [
     (re.compile("null|Null|NULL|~|"), lambda text: None),
     (re.compile("true|True|TRUE|false|False|FALSE"), lambda text: text.lower() == "true"),
     (re.compile("[-+]?[0-9]{1,100}"), int),
-    (re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE](-[0-9]{1,3}|\+?[0-2]?[0-9]{1,2}))?"), float),
+    (
+        re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"),
+        lambda t: float(t) if math.isfinite(float(t)) else t,
+    ),
 ]
 _ALIASED = 1_000_000  # values, beyond which aliases are a bomb
 

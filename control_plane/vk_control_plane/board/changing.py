@@ -98,7 +98,7 @@ def _report(tx: Tx, task: Task, rules: Settings, kind: str) -> None:
     if rules.auto_telemetry and task.status in _TELEMETRY:
         seconds = task.details.get("timeTracking", {}).get("totalSeconds")
         journal.record(tx, f"telemetry.{_TELEMETRY[task.status]}", present(trackedSeconds=seconds), task.id)
-    if kind.startswith("agent."):  # a run has its own words for it
+    if kind.startswith("task.run_"):  # a run has its own words for it
         return
     if rules.squad_chat:
         _say(tx, task, "agent.status", f"is now {task.status}")
@@ -124,7 +124,9 @@ def blocked(task: Task, note: str, category: str = "technical-snag") -> Task:
 
 
 def run_began(tx: Tx, before: Task, after: Task, agent: str, attempt_id: str) -> None:
-    task = apply(tx, before, after._replace(status="in-progress"), "agent.started", agent=agent, attemptId=attempt_id)
+    task = apply(
+        tx, before, after._replace(status="in-progress"), "task.run_started", agent=agent, attemptId=attempt_id
+    )
     if settings.current(tx).squad_chat:
         _say(tx, task, "agent.spawned", f"was taken up by {agent}")
 
@@ -137,7 +139,7 @@ def run_ended(tx: Tx, task: Task, agent: str, attempt_id: str, outcome: str, rea
     if after.status == "blocked":
         after = blocked(after, clip(reason or "Its run failed.", _REASON_CHARS))
     task, rules = (
-        apply(tx, task, after, "agent.ended", agent=agent, attemptId=attempt_id, outcome=outcome),
+        apply(tx, task, after, "task.run_ended", agent=agent, attemptId=attempt_id, outcome=outcome),
         settings.current(tx),
     )
     if rules.squad_chat:

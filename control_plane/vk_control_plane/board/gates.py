@@ -54,6 +54,7 @@ def to_finish(task: Task, history: History, rules: Settings) -> Iterator[Objecti
         yield Objection("enforcement.reviewGate", "all four review scores must be 10 (`vk update --scores`).")
     summaries = [review.get("content", "") for review in details.get("reviewComments", [])]
     summaries += [deliverable.get("description", "") for deliverable in details.get("deliverables", [])]
+    summaries.append(details.get("automation", {}).get("result") or "")
     if rules.closing_comments and not (history.summarised or any(len(s.strip()) >= SUMMARY_CHARS for s in summaries)):
         remedy = f"comment on what was delivered, in at least {SUMMARY_CHARS} characters (`vk done ID SUMMARY`)."
         yield Objection("enforcement.closingComments", remedy)

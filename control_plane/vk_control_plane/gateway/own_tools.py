@@ -143,7 +143,7 @@ async def report_blocker(gateway: Gateway, args: Blocker, progress: Progress | N
         if board.fail_run(tx, gateway.attempt_id, f"The agent is blocked: {reason}"):
             journal.record_in_run(tx, gateway.attempt_id, "run.blocked", {"reason": reason})
             task = board.find(tx, gateway.task_id)
-            changing.apply(tx, task, changing.blocked(task, reason), "agent.blocked")
+            changing.apply(tx, task, changing.blocked(task, reason), "task.run_blocked")
 
     await gateway.ledger.write(write)
     return Reply({"blocked": True}, "Recorded. Finish now, with a summary of what you did.")

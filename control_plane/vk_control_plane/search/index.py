@@ -67,7 +67,7 @@ def matches(tx: Tx, place: str | None, asked: list[str], rows: int) -> Iterator[
         return [number for (number,) in tx.send(_MATCH, {"terms": " ".join(terms), "rows": rows})]
 
     distinct = list(dict.fromkeys(asked))
-    if len(anywhere := having(*(term(ANYWHERE, word) for word in distinct))) > 1:
+    if len(anywhere := having(*(term(ANYWHERE, word) for word in distinct))) >= min(2, rows):
         titled = having(*(term(TITLE, word) for word in distinct))
         if len(titled) == rows:
             yield having(term(WHOLE_TITLE, _digest(asked)))

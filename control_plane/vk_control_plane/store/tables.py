@@ -252,6 +252,7 @@ notes = Table(
     Column("text", Text, nullable=False),
     Index("notes_by_task", "task_id", "kind", "number"),
     partial_index("messages_by_id", "id", where="task_id IS NULL", unique=True),
+    sqlite_autoincrement=True,  # a reader's mark is a number, so none may be used twice
 )
 
 notifications = Table(

@@ -112,6 +112,7 @@ def _make_notes() -> None:
         sa.Column("created", sa.Text(), nullable=False),
         sa.Column("details", _DOCUMENT, nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
+        sqlite_autoincrement=True,
     )
     op.execute(
         "INSERT INTO notes (id, kind, task_id, author, created, details, text) "
