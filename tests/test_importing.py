@@ -59,7 +59,7 @@ def test_the_samples_import_as_veritas_kanbans_api_showed_them(world, mcp, sourc
 
 def test_a_file_saved_on_windows_imports_the_same(world, elsewhere, source):
     comments = [{"id": "c1", "author": "a", "text": "One\nTwo", "timestamp": "2027-01-02T07:27:18.815Z"}]
-    body = "Intro\n\n---\n\nMore\n\n## Review Comments\n\n- **C:/a.py:3** - rename\nthis\n- **b.py:4** - drop\n"
+    body = "Intro\n\n---\n\nMore\n\n## Review Comments \n\n- **C:/a.py:3** - rename\nthis\n- **b.py:4** - drop\n"
     path = task_file(source, title="Grüße", description=body, comments=comments)
     world.vk("import", str(source))
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))

@@ -7,7 +7,7 @@ from vk_cli.boards import frontmatter
 from vk_schemas.values import Json
 
 FORMAT = "veritas-task/v1"
-_REVIEWS = "## Review Comments\n"
+_REVIEWS = re.compile(r"^## Review Comments[ \t]*\n", re.MULTILINE)
 _REVIEW = re.compile(r"^- \*\*(.+?):(\d{1,9})\*\* - ", re.MULTILINE)
 _ESCAPED = {"comments": ("text", "author"), "observations": ("content",)}
 _UNSAFE_IN_A_BODY = re.compile("[\r\0]")  # editors and git change line ends, and a NUL makes a file binary
@@ -27,15 +27,15 @@ def name(task: Json) -> str:
 def with_body(fields: Json, body: str, *, ours: bool) -> Json:
     if ours:
         return fields | {"description": "\n\n".join(filter(None, [fields.get("description"), body.removesuffix("\n")]))}
-    description, heading, listed = f"\n{body}".rpartition(f"\n{_REVIEWS}")
-    lead, *pieces = _REVIEW.split(listed)
+    heading = [None, *_REVIEWS.finditer(body)][-1]
+    lead, *pieces = _REVIEW.split(body[heading.end() :] if heading else "")
     if not heading or lead.strip() or not pieces:
         return fields | {"description": body.strip() or fields.get("description", "")}
     reviews = [  # the file keeps neither their ids nor their times
         {"id": f"review_{number}", "file": file, "line": int(line), "content": content.strip()}
         for number, (file, line, content) in enumerate(zip(*[iter(pieces)] * 3, strict=True), 1)
     ]
-    return {"reviewComments": reviews, **fields, "description": description.strip()}
+    return {"reviewComments": reviews, **fields, "description": body[: heading.start()].strip()}
 
 
 def unescaped(task: Json) -> Json:
