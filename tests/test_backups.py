@@ -20,12 +20,15 @@ def test_a_backup_is_one_moment_of_a_busy_board_and_clients_outlive_a_restore(wo
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
     assert "already exists" in world.refusal("backup", str(backup))
     mcp.create("After")
-    before = backup.read_bytes()
+    before, cursor = backup.read_bytes(), mcp.json("get_changes")["cursor"]
     replaced = world.vk_json("restore", str(backup))["replaced"]
     assert (restored := titles(world)) == set(map(str, range(len(restored))))
     assert mcp.json("get_summary")["total"] == len(restored) > 0
     assert mcp.json("search_tasks", query="after") == []
     assert backup.read_bytes() == before
+    for _ in range(count + 2):
+        mcp.create()
+    assert "before a restore" in mcp.refusal("get_changes", cursor=cursor)
     world.vk("restore", replaced)
     assert len(titles(world)) == count + 1
 

@@ -10,6 +10,7 @@ from vk_schemas import limits
 
 
 def everything(world):
+    world.call("index_board")
     with closing(sqlite3.connect(world.state / "private/veritas.db")) as database:
         return list(database.iterdump()), world.repo.git("for-each-ref"), list((world.state / "work").iterdir())
 

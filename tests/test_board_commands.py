@@ -118,7 +118,7 @@ def test_every_command_that_prints_data_takes_json():
 
 def test_tables_line_up_and_fit_the_terminal(world, mcp):
     for title in ("日本語のとても長いタイトル" * 8, "Plain " * 30, "e\u0301🚀\x1b[2J\nsecond line"):
-        mcp.create(title, project="日本")
+        mcp.create(title, project="日本" * 15)
     for command in ("list", "board"):
         ours, theirs = pty.openpty()
         subprocess.run([world.program, command], env={**world.env, "COLUMNS": "90"}, stdout=theirs, check=True)
@@ -141,3 +141,6 @@ def test_the_shell_completes_commands_and_task_ids(world, mcp):
     task = mcp.create()
     assert completions("vk spr") == ["sprint"]
     assert completions("vk done task_") == [task]
+    for _ in range(250):
+        mcp.create()
+    assert completions(f"vk show {task[-6:-1]}") == [task[-6:]]

@@ -156,7 +156,65 @@ def test_a_second_import_brings_changes_and_keeps_ours(world, mcp, source):
     assert mcp.json("get_task", id=short)["id"] == short
 
 
-def test_an_imported_task_runs_in_its_repository_and_its_commands_need_approval(world, mcp, source):
+def test_an_older_copy_replaces_nothing(world, mcp, source):
+    task_file(source, title="Later", updated="2027-02-01T00:00:00.000Z", comments=[{"id": "c", "text": "Keep"}])
+    world.vk("import", str(source), "--repo", ".")
+    mcp.text("heartbeat", agent="tars", taskId=TASK)
+    task_file(source, title="Earlier")
+    assert TASK in world.vk("import", str(source)).stderr
+    assert mcp.json("get_task", id=TASK)["title"] == "Later"
+    task_file(source, title="Latest", updated="2027-03-01T00:00:00.000Z")
+    world.vk("import", str(source))
+    shown = mcp.json("get_task", id=TASK)
+    assert (shown["title"], shown["git"]) == ("Latest", {"repo": str(world.repo.path)})
+
+
+def test_a_second_import_completes_the_first_and_brings_back_nothing_that_was_deleted(world, mcp, source):
+    fields = {"dependencies": {"depends_on": ["task_needed"]}, "attachments": [{"id": "a", "filename": "a.txt"}]}
+    path = task_file(source, **fields)
+    (source / ".veritas-kanban").mkdir()
+    (source / ".veritas-kanban/sprints.json").write_text('[{"id": "one", "label": "One"}]')
+    world.vk("import", str(source))
+    mcp.text("delete_sprint", id="One")
+    task_file(source, "task_needed", dependencies={"depends_on": [TASK]})
+    (folder := source / "tasks/attachments" / TASK).mkdir(parents=True)
+    (folder / "a.txt").write_text("Found")
+    assert "depend on each other" in world.vk("import", str(source)).stderr
+    assert mcp.json("get_task", id=TASK)["dependencies"]["depends_on"] == ["task_needed"]
+    assert mcp.json("list_sprints") == []
+    (folder / "a.txt").unlink()
+    task_file(source, title="Changed", **fields)
+    assert world.vk_json("import", str(path))["replaced"] == 1
+    assert mcp.json("get_attachment", id=TASK, attachment="a")["text"] == "Found"
+
+
+def test_odd_but_readable_tasks_lose_nothing_and_trip_nothing(world, mcp, source):
+    written(
+        source,
+        f"{HEAD}title: A\ndescription: Above\ngit: {{baseBranch: null}}\ntimeTracking: {{isRunning: null}}\n"
+        "traceability: {parentId: ~, riskDisposition: {R: gated}}\n"
+        "comments: [{id: c, text: B, reactions: [{emoji: x}]}]\nsubtasks: [{title: Same}, {title: Same}]\n"
+        "---\nBody\n\n## Review Comments\n\n- **a.py:3** - rename\n\n## Notes\n\nBelow",
+    )
+    claim = {"agent": "a", "expires": "2020-01-01T00:00:00.000Z", "leaseSeconds": 1}
+    task_file(source, "task_shelved", folder="archive", status="in-progress", claim=claim)
+    task_file(source, "task_stashed", folder="active/old")
+    assert "active/old was not read" in world.vk("import", str(source)).stderr
+    mcp.text("update_tasks", ids=[TASK], priority="low")
+    mcp.text("set_subtask", id=TASK, itemId="2", completed=True)
+    task = mcp.json("get_task", id=TASK)
+    assert (task["description"], task["reviewComments"][0]["content"]) == (
+        "Above\n\nBody\n\n## Notes\n\nBelow",
+        "rename",
+    )
+    assert ("git" in task, task["traceability"]) == (False, {"riskDisposition": {"R": "gated"}})
+    assert [subtask.get("completed") for subtask in task["subtasks"]] == [None, True]
+    assert mcp.json("claim_next_task") is None
+    assert "Same" in world.vk("show", TASK).stdout
+    assert "0s" in world.vk("time", "show", TASK).stdout
+
+
+def test_an_imported_task_runs_in_its_repository_and_its_commands_need_approval(world, elsewhere, mcp, source):
     git = {"repo": "app", "branch": "feature/x", "baseBranch": "main"}
     task_file(
         source, named := "task_20270102_-named", git=git, verify=["true"], description="```python\nwrite('a')\n```"
@@ -166,6 +224,8 @@ def test_an_imported_task_runs_in_its_repository_and_its_commands_need_approval(
     (source / ".veritas-kanban/config.json").write_text(
         json.dumps({"repos": [{"name": "app", "path": str(world.repo.path)}]})
     )
+    elsewhere.vk("import", str(source))
+    elsewhere.vk("export", str(source := elsewhere.root / "export"))
     world.vk("import", str(source), "--repo", str(other := world.new_repo("other").path))
     assert [mcp.json("get_task", id=task)["git"] for task in (named, TASK)] == [git, {"repo": str(other)}]
     mcp.text("start_agent", id=named, agent=world.agent)
@@ -192,7 +252,7 @@ def test_only_files_that_are_in_the_attachments_folder_are_taken(world, mcp, sou
 
 def test_an_export_imports_back_equal(world, elsewhere, mcp):
     ran = world.finish("write('a.txt')", commitPolicy="required")
-    task, gone, later = mcp.create(project="Web", dependsOn=[ran], verify=["make"]), mcp.create(), mcp.create()
+    task, gone, later = mcp.create(project="Web", dependsOn=[ran], verify=["x" * 4096]), mcp.create(), mcp.create()
     for tool, arguments in [
         ("create_project", {"label": "Web", "color": "#123456"}),
         ("create_sprint", {"label": "One"}),
@@ -205,6 +265,9 @@ def test_an_export_imports_back_equal(world, elsewhere, mcp):
         ("add_observation", {"taskId": task, "content": "Jitter"}),
         ("save_checkpoint", {"id": task, "state": {"big": "x" * 3000, "numbers": [1e20, 0.1, -3], "on": None}}),
         *[("add_comment", {"taskId": task, "text": f"@bob {number}"}) for number in range(120)],
+        ("save_checkpoint", {"id": later, "state": json.loads('{"a":' * 64 + "1" + "}" * 64)}),
+        ("update_task", {"id": ran, "status": "done"}),
+        ("check_notifications", {}),
         ("post_message", {"text": "Hello"}),
         ("post_message", {"text": "Freeze", "channel": "broadcast"}),
         ("delete_task", {"id": gone}),
@@ -224,4 +287,5 @@ def test_an_export_imports_back_equal(world, elsewhere, mcp):
     for path in (path for path in first.rglob("*") if path.is_file() and path.name != "templates.json"):
         again = (second / path.relative_to(first)).read_bytes()
         assert sorted(again.split(b"\n")) == sorted(path.read_bytes().split(b"\n")), path
+    assert elsewhere.mcp.text("check_notifications").endswith("Created 0 new notifications.")
     assert elsewhere.vk_json("template", "apply", "Bug")[0]["subtasks"][0]["title"] == "Fix"

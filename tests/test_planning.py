@@ -61,6 +61,8 @@ def test_the_graph_has_both_directions_and_the_hierarchy(mcp):
     assert ids(mcp.json("find_tasks", parentId=epic)["tasks"]) == [middle]
     mcp.text("update_tasks", ids=[middle], parentId="", workItemLevel="")
     assert "traceability" not in mcp.json("get_task", id=middle)
+    mcp.text("update_tasks", ids=[middle], blocks=[epic])
+    assert mcp.json("get_task", id=middle)["dependencies"] == {"depends_on": [first], "blocks": [epic]}
 
 
 def test_coverage_shows_gaps_and_the_least_settled_risk(mcp):
@@ -145,12 +147,18 @@ def test_columns_and_types_are_the_boards_own(world, mcp):
 
 
 def test_tasks_filed_under_a_label_before_it_was_a_projects_are_still_its_own(mcp):
-    early = mcp.create(project="Web")
+    early = mcp.create(project="web", sprint="one")
     project = json.loads(mcp.text("create_project", label="Web").split("\n")[1])["id"]
-    late = mcp.create(project="web")
-    for name in (project, "Web", "WEB"):
+    mcp.text("create_sprint", label="One")
+    late = mcp.create(project="Web", sprint="One")
+    mcp.text("update_task", id=early, status="done")
+    assert mcp.text("get_archive_suggestions") == "No sprints ready to archive"
+    for name in (project, "Web", "WEB", "site"):
+        if name == "site":
+            mcp.text("update_project", id=project, label="Site")
         assert ids(mcp.json("list_tasks", project=name)) == [late, early]
         assert mcp.json("get_project_stats", id=name)["total"] == 2
+        assert mcp.json("get_summary")["byProject"] == {project: {"total": 2, "done": 1, "inProgress": 0}}
 
 
 def test_closing_a_sprint_leaves_what_is_not_done(mcp):
@@ -162,12 +170,17 @@ def test_closing_a_sprint_leaves_what_is_not_done(mcp):
     assert ids(mcp.json("list_tasks")) == [going]
 
 
-def test_a_rule_for_a_project_knows_it_by_its_label(world, mcp):
-    mcp.text("create_project", label="Prod")
-    server = Server(world)
-    world.vk("policy", "add", "quiet", "--deny", "lab/echo", "--project", "Prod")
-    catalog = mcp.json("get_run_tool_catalog", **Run(world, server, project="prod").ids)
+def test_a_rule_for_a_project_holds_when_it_is_listed_or_renamed(world, mcp):
+    server, early = Server(world), mcp.create(project="billing")
+    world.vk("policy", "add", "quiet", "--deny", "lab/echo", "--project", "billing")
+    mcp.text("create_project", label="Billing")
+    mcp.text("update_project", id="billing", label="Money")
+    run = Run(world, server, project="money")
+    catalog = mcp.json("get_run_tool_catalog", **run.ids)
     assert {tool["name"]: tool["decision"] for tool in catalog["entries"][0]["tools"]}["echo"] == "deny"
+    for task in (early, run.task):
+        project = mcp.json("get_task", id=task)["project"]
+        assert world.call("explain_policy", tool="lab/echo", project=project)["decision"] == "deny"
 
 
 BLUEPRINT = {
@@ -225,3 +238,12 @@ def test_a_template_extends_a_task_and_lends_an_assistants_commands_no_trust(wor
     [task] = world.vk_json("template", "apply", "Bug", "Crash")
     mcp.text("start_agent", id=task["id"], agent=world.agent)
     assert "true" in world.pending(task["id"])["action"]
+
+
+def test_an_assistant_cannot_take_the_operators_checks_out_of_a_template(world, mcp):
+    world.call("save_template", template={"name": "Safe", "taskDefaults": {"verify": ["true"], "priority": "critical"}})
+    assert "only they" in mcp.refusal("save_template", template={"name": "safe"})
+    assert "only they" in mcp.refusal("delete_template", template="Safe")
+    [task] = mcp.json("apply_template", template="Safe")
+    assert (task["verify"], task["priority"]) == (["true"], "critical")
+    assert "Only the operator" in mcp.refusal("update_task", id=task["id"], verify=[])

@@ -12,6 +12,9 @@ def claim(mcp, **arguments):
 def test_the_most_urgent_and_then_the_oldest_comes_first(mcp):
     low, first, high, second = (mcp.create(priority=p) for p in ("low", "medium", "high", "medium"))
     mcp.text("update_tasks", ids=[critical := mcp.create()], priority="critical")
+    front = mcp.json("find_tasks", ready=True, limit=3)
+    rest = mcp.json("find_tasks", ready=True, cursor=front["nextCursor"])
+    assert [row["id"] for row in front["tasks"] + rest["tasks"]] == [critical, high, first, second, low]
     assert [claim(mcp) for _ in range(6)] == [critical, high, first, second, low, None]
     task = mcp.json("get_task", id=low)
     assert (task["status"], task["claim"]["agent"]) == ("in-progress", "agent")
@@ -39,6 +42,19 @@ def test_only_a_person_clears_a_human_gate_and_no_run_starts_before(world, mcp):
     mcp.text("update_tasks", ids=[task := world.task()], humanGates=["legal"])
     assert "Only a person" in mcp.refusal("update_tasks", ids=[task], humanGates=[])
     assert "waits for a person: legal" in mcp.refusal("start_agent", id=task, agent=world.agent)
+    assert "waits for a person" in mcp.refusal("update_task", id=task, status="done")
+    mcp.text("update_tasks", ids=[worked := world.finish("write('a.txt')")], humanGates=["legal"])
+    assert "waits for a person" in mcp.refusal("merge_task", id=worked)
+    world.vk("backlog", later := mcp.create())
+    assert "in the backlog" in world.refusal("begin", later)
+
+
+def test_nobody_else_takes_up_a_task_under_a_live_lease(mcp):
+    task = mcp.create(type="automation")
+    assert claim(mcp, agent="first") == task
+    assert "claimed by first" in mcp.refusal("start_automation", id=task)
+    assert "claimed by first" in mcp.refusal("advance_task", id=task, step="done", agent="second")
+    assert mcp.text("start_automation", id=task, agent="First").startswith("Automation started")
 
 
 def test_dependencies_the_backlog_and_the_project_narrow_the_queue(mcp):

@@ -30,6 +30,7 @@ def test_words_are_found_in_any_script(mcp):
         "Исправить ВХОД в систему": ["вход", "систем"],
         "إِصْلَاح تسجيل الدخول": ["إصلاح", "الدخول"],
         "लॉगिन ठीक करें": ["लॉगिन"],
+        "Deployment configuration payments": ["deploy", "deploym", "configura", "pay", "payment configure"],
         "Launch🚀 running tests in refresh_token.py": ["🚀", "test run", "refresh token", "token.py"],
     }
     tasks = {text: mcp.create("Task", description=text) for text in texts}
@@ -86,3 +87,8 @@ def test_the_index_agrees_with_the_board_through_changes_and_crashes(world, mcp)
         if rng.random() < 0.1:
             expected = {task for task, texts in board.items() if set(words) <= set(texts.values())}
             assert set(found(mcp, " ".join(words), limit=1000)) == expected
+
+
+def test_a_task_is_found_by_its_id_and_a_pile_of_accents_is_only_a_word(mcp):
+    task = mcp.create(description="a" + "\u0301" * 450_000 + "\u0316" * 450_000 + " needle")
+    assert found(mcp, task) == found(mcp, task[-6:]) == found(mcp, "needle") == [task]

@@ -62,15 +62,26 @@ def test_chat_has_threads_pins_reactions_and_unread_state(mcp):
 
     latest = mcp.json("read_messages", agent="bob", limit=3)
     assert (latest["unreadCount"], said(mcp.json("read_messages", before=latest["earlier"]))) == (3, [root["message"]])
-    pages = [mcp.json("read_messages", agent="Bob", unread=True, limit=2) for _ in range(3)]
-    assert [(len(page["messages"]), page["unreadCount"]) for page in pages] == [(2, 1), (1, 0), (0, 0)]
+    for shown, left in ((2, 1), (1, 0)):
+        page = mcp.json("read_messages", agent="Bob", unread=True, limit=2)["messages"]
+        assert (len(page), mcp.json("mark_read", agent="bob", messageId=page[-1]["id"])["unreadCount"]) == (shown, left)
     assert mcp.json("read_messages", agent="dave")["unreadCount"] == 4
     assert [hit["id"] for hit in mcp.json("search_notes", kind="chat", query="second")] == [reply["id"]]
+    mcp.text("edit_note", noteId=root["id"], remove=True)
+    assert said(mcp.json("read_messages", thread=root["id"])) == ["The second", "Agreed"]
+
+
+def test_words_that_were_taken_back_are_not_delivered(mcp):
+    task = mcp.create()
+    gone, edited = (mcp.json("add_observation", taskId=task, content="@bob the key is 1234")["id"] for _ in range(2))
+    mcp.text("edit_note", taskId=task, noteId=gone, remove=True)
+    mcp.text("edit_note", taskId=task, noteId=edited, text="@bob ask me")
+    assert inbox(mcp, "bob") == [f"agent on {task}: @bob ask me"]
 
 
 def test_a_message_is_unread_although_the_one_before_it_was_deleted(mcp):
     first = mcp.json("post_message", agent="alice", text="Oops")
-    mcp.text("read_messages", agent="bob", unread=True)
+    mcp.text("mark_read", agent="bob", messageId=first["id"])
     mcp.text("edit_note", noteId=first["id"], remove=True)
     mcp.text("post_message", agent="alice", text="Again")
     assert said(mcp.json("read_messages", agent="bob", unread=True)) == ["Again"]
@@ -101,7 +112,12 @@ def test_the_registry_follows_heartbeats_and_tasks(world, mcp):
 def test_a_checkpoint_is_cleaned_before_anything_is_written(world):
     mcp = world.connect("--toolsets", "all", env={"MY_SERVICE_TOKEN": "opaque-value-1"})
     progress = {"current_step": 3, "tests_passed": 12, "max_tokens": 900, "author": "Ada", "key": "row-7", "auth": True}
+    progress |= {"token_refresh": "done", "notes": "Fix auth: tokens expire; max_tokens=900", "tokens_used": 12}
     secrets = {
+        "password_prod": "hunter2-h",
+        "GITHUB_TOKEN_RW": "hunter2-i",
+        "env": [{"name": "DB_PASSWORD", "value": "hunter2-j"}],
+        "file": 'SECRET_KEY=hunter2-k\nPRIVATE_KEY=hunter2-l DB_PASS=hunter2-m\npassword: hunter2\nPASS="a hunter2"',
         "api_key": "hunter2-a",
         "db": {"adminPassword": "hunter2-b", "AWS_SECRET_ACCESS_KEY": "hunter2-c", "refreshToken": ["hunter2-d"]},
         "log": [f"pushed with {TOKEN}", "postgres://me:hunter2-e@db/x", "Authorization: Bearer hunter2-f"],

@@ -77,7 +77,7 @@ def said(note: Json) -> str:
     """A comment, observation or message."""
     who = note.get("displayName") or note.get("author") or note.get("agent") or note.get("from")
     marks = [name for name in ("pinned", "decision") if note.get(name)] + [
-        r["reaction"] for r in note.get("reactions", [])
+        r.get("reaction") for r in note.get("reactions", [])
     ]
     weight = f"importance {note['score']}" if "score" in note else None
     reply = f"in reply to {note['replyToId']}" if "replyToId" in note else None

@@ -34,13 +34,13 @@ def screen_width() -> int | None:
 
 
 def table(rows: Sequence[Sequence[object]], *headings: str, shrink: str = "") -> str:
-    """On a terminal, the column headed `shrink` gives way so that a row stays on its line."""
+    """On a terminal, the columns that `shrink` names give way, so that a row stays on its line."""
     cells = [headings, *([one_line(str(cell)).replace("\t", " ") for cell in row] for row in rows)]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-    if shrink and (screen := screen_width()):
-        over = max(0, sum(widths) + 2 * (len(widths) - 1) - screen)
-        at = headings.index(shrink)
-        widths[at] = max(widths[at] - over, min(_NARROWEST, widths[at]))
+    if screen := screen_width():
+        for at in map(headings.index, shrink.split()):
+            over = max(0, sum(widths) + 2 * (len(widths) - 1) - screen)
+            widths[at] = max(widths[at] - over, min(_NARROWEST, widths[at]))
     return "\n".join("  ".join(map(fit, row, widths)).rstrip() for row in cells)
 
 

@@ -17,7 +17,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def _task_ids(incomplete: str) -> list[tuple[str, str]]:
     """For the shell's completion."""
     with suppress(Refusal):
-        tasks = call("find_tasks", limit=200)["tasks"]
+        tasks = call("find_tasks", limit=200, idStart=incomplete)["tasks"]
         forms = [(form, one_line(task["title"])) for task in tasks for form in (task["id"][-6:], task["id"])]
         return [form for form in (forms if incomplete else forms[::2]) if form[0].startswith(incomplete)]
     return []

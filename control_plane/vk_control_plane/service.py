@@ -19,6 +19,8 @@ import vk_control_plane.planning.attachments
 import vk_control_plane.planning.automation
 import vk_control_plane.planning.finding
 import vk_control_plane.planning.labels
+import vk_control_plane.planning.progress
+import vk_control_plane.planning.queue
 import vk_control_plane.planning.templates
 import vk_control_plane.planning.timing
 import vk_control_plane.profiles.guards
@@ -37,6 +39,7 @@ import vk_control_plane.settings
 import vk_control_plane.team.chat
 import vk_control_plane.team.comments
 import vk_control_plane.team.inbox
+import vk_control_plane.team.memory
 import vk_control_plane.team.workday
 import vk_control_plane.tools.importing
 import vk_control_plane.transfer.exporting  # noqa: F401 - importing these modules registers their operations

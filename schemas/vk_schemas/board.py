@@ -10,23 +10,24 @@ from typing import Annotated, Any, Literal, Required
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from vk_schemas import limits
 from vk_schemas.envelope import CommitPolicy
+from vk_schemas.values import stamp
 
 Priority = Literal["low", "medium", "high", "critical"]
 BlockedCategory = Literal["waiting-on-feedback", "technical-snag", "prerequisite", "other"]
 
 
-def _is_a_time(text: str) -> str:
+def _stamped(text: str) -> str:
     try:
-        datetime.fromisoformat(text).astimezone()
+        return stamp(datetime.fromisoformat(text))
     except (ValueError, OverflowError):
         raise ValueError("it must be a time like 2027-01-31T09:00:00Z") from None
-    return text
 
 
-Time = Annotated[str, AfterValidator(_is_a_time)]
+Time = Annotated[str, AfterValidator(_stamped)]
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,99}$")]  # it names a directory and a branch
-Name = Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=1000)]
+Name = Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=limits.COMMAND_CHARS)]
 
 
 @with_config(ConfigDict(strict=True, extra="ignore"))
@@ -48,14 +49,19 @@ class _Entry(_Shape, total=False):
     kind: str
 
 
+class _Reaction(_Shape, total=False):
+    reaction: str
+
+
 class _Note(_Shape, total=False):
     id: Required[Name]
     author: str
     agent: str
     timestamp: Time
+    createdAt: Time
     revision: int
     score: float
-    reactions: list[dict[str, Any]]
+    reactions: list[_Reaction]
 
 
 class _Comment(_Note):
@@ -66,13 +72,17 @@ class _Observation(_Note):
     content: str
 
 
-class _Message(_Note):
+_Sender = TypedDict("_Sender", {"from": str}, total=False)
+
+
+class _Message(_Note, _Sender):
     message: str
 
 
 class _TimeEntry(_Shape, total=False):
     id: Required[str]
     startTime: Required[Time]
+    endTime: Time
     duration: float
     description: str
 
@@ -80,6 +90,7 @@ class _TimeEntry(_Shape, total=False):
 class _Tracking(_Shape, total=False):
     entries: list[_TimeEntry]
     totalSeconds: float
+    isRunning: bool
 
 
 class _Trace(_Shape, total=False):
@@ -129,7 +140,7 @@ class _Links(_Shape, total=False):
 class Task(_Shape, total=False):
     id: Required[Id]
     title: Required[str]
-    description: str
+    description: Annotated[str, Field(max_length=limits.DESCRIPTION_CHARS)]
     type: Name
     status: Name
     priority: Priority
@@ -143,6 +154,7 @@ class Task(_Shape, total=False):
     updatedBy: str
     executionPolicy: _Texts
     git: _Texts
+    repoPath: str  # in an export, where `git.repo` is only a name
     verify: list[Name]
     agent: str
     agents: list[str]
@@ -171,12 +183,17 @@ class _Item(_Shape, total=False):
     id: Required[Name]
     label: Required[str]
     order: int
+    formerLabels: list[str]
     created: Time
     updated: Time
 
 
-class _Template(_Item, total=False):
+class _Outline(_Shape, total=False):
     taskDefaults: dict[str, Any]
+
+
+class _Template(_Item, _Outline, total=False):
+    blueprint: list[_Outline]
 
 
 class _Notification(_Shape, total=False):
@@ -184,6 +201,7 @@ class _Notification(_Shape, total=False):
     content: Required[str]
     createdAt: Required[Time]
     targetAgent: str
+    dedupeKey: str
     delivered: bool
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -93,12 +94,18 @@ class Document:
             self._anchors[event.anchor] = value, self._values - before
         return value
 
+    @cached_property
+    def _tree(self) -> Any:
+        return yaml.compose(self._yaml, yaml.CSafeLoader)
+
     def locate(self, path: Sequence[str | int]) -> tuple[int, str | None]:
         """The line of a value, or of the nearest thing that holds it, and its text if it is a scalar."""
-        node: Any = yaml.compose(self._yaml, yaml.CSafeLoader)
+        node = self._tree
         for step in path:
+            if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+                node = node.value[step]
+                continue
             inner = {key.value: item for key, item in node.value} if isinstance(node, yaml.MappingNode) else {}
-            inner = dict(enumerate(node.value)) if isinstance(node, yaml.SequenceNode) else inner
             if step not in inner:
                 return self._line(node.start_mark) if node else 1, None
             node = inner[step]

@@ -41,19 +41,20 @@ Reader = Callable[[], list[Json]]  # of one file or row; raises `Refusal`
 def _checked(part: str, value: Any, where: str, document: frontmatter.Document | None = None) -> Json:
     if part == "templates" and isinstance(value, dict):
         value = {"label": value.get("name"), **value}
-    if isinstance(value, dict):
-        value = {
-            name: item for name, item in value.items() if item is not None or name not in PARTS[part].__annotations__
-        }
     try:
         checker(part).validate_python(value)
     except ValidationError as error:
         for problem in error.errors(include_url=False):
             *holders, last = problem["loc"] or ("",)
             line, text = document.locate(problem["loc"]) if document else (None, None)
-            if problem["type"] == "string_type" and text is not None:  # a title of 1.10 is text, and is not 1.1
-                reduce(getitem, holders, value)[last] = text
-                continue
+            if problem["loc"] and problem["type"] != "missing":
+                holder = reduce(getitem, holders, value)
+                if problem["input"] is None and isinstance(holder, dict):  # null is as good as absent
+                    holder.pop(last, None)
+                    continue
+                if problem["type"] == "string_type" and text is not None:  # a title of 1.10 is text, and is not 1.1
+                    holder[last] = text
+                    continue
             what = (
                 "is missing"
                 if problem["type"] == "missing"
@@ -102,7 +103,7 @@ class Source:
         self._default_repo = repo
         self._repos: dict[str, str] = {}
         self._seen: dict[str, str] = {}
-        self.missing_files: list[str] = []
+        self.left_out: list[str] = []
         self.readers: list[Reader] = []
         folder = path if path.is_dir() else path.parent
         inside = folder.name in (DATA, "tasks") and not any((folder / name).is_dir() for name in (DATA, "tasks"))
@@ -126,6 +127,8 @@ class Source:
 
     def _task_files(self) -> Iterator[Reader]:
         for folder, shelf in FOLDERS.items():
+            inner = {path.parent for path in (self._root / "tasks" / folder).glob("[!.]*/*.md")}
+            self.left_out += [f"{path} was not read: Veritas Kanban keeps no tasks in subfolders." for path in inner]
             yield from (partial(self._task_file, path, shelf) for path in _files_in(self._root / "tasks" / folder))
 
     def _from_folder(self) -> list[Reader]:
@@ -205,7 +208,9 @@ class Source:
             raise Refusal(f"{where}: its id {task['id']} is also that of {other}. Remove the stale one.")
         shelf = "deleted" if shelf == "archived" and task.get("deletedAt") else shelf
         task = {name: value for name, value in (task | {"shelf": shelf}).items() if name != "shelf" or shelf}
-        named = task.get("git", {}).get("repo", "")
+        if len(task.get("description", "")) > limits.DESCRIPTION_CHARS:
+            raise Refusal(f"{where}: its description is over {limits.DESCRIPTION_CHARS} characters.")
+        named = task.pop("repoPath", None) or task.get("git", {}).get("repo", "")
         repo = self._repos.get(named) or (named if os.path.isabs(named) else None)
         if not repo and task.get("type", "code") == "code":
             repo = self._default_repo
@@ -222,7 +227,8 @@ class Source:
             # Only what really is in those folders, whatever name or link the file holds.
             found = [path for folder, path in places if os.path.isfile(path) and path.resolve().is_relative_to(folder)]
             if not found or found[0].stat().st_size > 10 * limits.FILE_BYTES:
-                self.missing_files.append(f"{task['id']}: {one_line(item.get('originalName', item['id']))}")
+                name = one_line(item.get("originalName", item["id"]))
+                self.left_out.append(f"{task['id']}: the file of its attachment {name} was not found, or is too large.")
                 continue
             data = base64.b64encode(found[0].read_bytes()).decode()
             yield {"part": "files", "value": {"taskId": task["id"], "id": item["id"], "data": data}}

@@ -9,6 +9,7 @@ from vk_schemas.values import Json
 FORMAT = "veritas-task/v1"
 _REVIEWS = re.compile(r"^## Review Comments[ \t]*\n", re.MULTILINE)
 _REVIEW = re.compile(r"^- \*\*(.+?):(\d{1,9})\*\* - ", re.MULTILINE)
+_NEXT_SECTION = re.compile(r"\n\n(?=##? )")
 _ESCAPED = {"comments": ("text", "author"), "observations": ("content",)}
 _UNSAFE_IN_A_BODY = re.compile("[\r\0]")  # editors and git change line ends, and a NUL makes a file binary
 
@@ -25,17 +26,23 @@ def name(task: Json) -> str:
 
 
 def with_body(fields: Json, body: str, *, ours: bool) -> Json:
-    if ours:
-        return fields | {"description": "\n\n".join(filter(None, [fields.get("description"), body.removesuffix("\n")]))}
+    parts, reviews = ([body.removesuffix("\n")], []) if ours else _without_reviews(body)
+    description = "\n\n".join(filter(None, [fields.get("description"), *parts]))
+    return ({"reviewComments": reviews} if reviews else {}) | fields | {"description": description}
+
+
+def _without_reviews(body: str) -> tuple[list[str], list[Json]]:
+    """What comes before and after the section of review comments, and those. Files keep neither ids nor times."""
     heading = [None, *_REVIEWS.finditer(body)][-1]
-    lead, *pieces = _REVIEW.split(body[heading.end() :] if heading else "")
+    section, *after = _NEXT_SECTION.split(body[heading.end() :] if heading else "", maxsplit=1)
+    lead, *pieces = _REVIEW.split(section)
     if not heading or lead.strip() or not pieces:
-        return fields | {"description": body.strip() or fields.get("description", "")}
-    reviews = [  # the file keeps neither their ids nor their times
+        return [body.strip()], []
+    reviews = [
         {"id": f"review_{number}", "file": file, "line": int(line), "content": content.strip()}
         for number, (file, line, content) in enumerate(zip(*[iter(pieces)] * 3, strict=True), 1)
     ]
-    return {"reviewComments": reviews, **fields, "description": body[: heading.start()].strip()}
+    return [part.strip() for part in (body[: heading.start()], *after)], reviews
 
 
 def unescaped(task: Json) -> Json:

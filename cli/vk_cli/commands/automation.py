@@ -6,6 +6,7 @@ import typer
 
 from vk_cli.client import call
 from vk_cli.commands.browsing import task_table
+from vk_cli.commands.workday import UNNAMED, Who
 from vk_cli.output import AsJson, TaskId, show
 from vk_schemas.text import one_line
 
@@ -25,10 +26,11 @@ def automation_running(as_json: AsJson = False) -> None:
 def automation_start(
     task_id: TaskId,
     session: Annotated[str | None, typer.Option("--session", "-s", help="Your own key for this attempt.")] = None,
+    who: Who = UNNAMED,
     as_json: AsJson = False,
 ) -> None:
     """Claim an automation task. Also `vk as`."""
-    begun = call("start_automation", id=task_id, sessionKey=session)
+    begun = call("start_automation", id=task_id, sessionKey=session, agent=who)
     heading = f"Automation started\nTask: {one_line(begun['title'])}\nAttempt: {begun['attemptId']}"
     show(begun, f"{heading}\n\n{begun['description']}".rstrip(), as_json)
 

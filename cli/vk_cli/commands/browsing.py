@@ -15,6 +15,7 @@ from vk_schemas.text import one_line
 from vk_schemas.values import Json
 
 Shelf = Annotated[str | None, typer.Option("--in", metavar="SHELF", help="Look in backlog, archived or deleted.")]
+_ROOMY = 120  # columns; with fewer, a table of tasks has short ids and no type
 _URGENT = {"high": "! ", "critical": "!! "}
 
 
@@ -22,11 +23,16 @@ def task_table(tasks: list[Json], nothing: str = "No tasks found.") -> str:
     if not tasks:
         return nothing
     labels = {project["id"]: project["label"] for project in call("list_projects", includeHidden=True)}
-    rows = [
-        (t["id"], t["status"], t["priority"], t["type"], labels.get(t.get("project"), t.get("project", "")), t["title"])
+    rows: list[list[str]] = [
+        [t["id"], t["status"], t["priority"], t["type"], labels.get(p := t.get("project", ""), p), t["title"]]
         for t in tasks
     ]
-    return table(rows, "ID", "STATUS", "PRIORITY", "TYPE", "PROJECT", "TITLE", shrink="TITLE")
+    headings = ["ID", "STATUS", "PRIORITY", "TYPE", "PROJECT", "TITLE"]
+    if (screen_width() or _ROOMY) < _ROOMY:
+        for row in [*rows, headings]:
+            row[0] = row[0] if row[0][-6:].startswith("-") else row[0][-6:]
+            del row[3]
+    return table(rows, *headings, shrink="PROJECT TITLE")
 
 
 def _every(limit: int | None, **filters: object) -> list[Json]:
@@ -49,7 +55,9 @@ def list_(
     priority: Annotated[str | None, typer.Option(help="low, medium, high or critical.")] = None,
     agent: Annotated[str | None, typer.Option("--agent", "-a", help="Assigned to this agent.")] = None,
     parent: Annotated[str | None, typer.Option(metavar="ID", help="The children of this task.")] = None,
-    ready: Annotated[bool, typer.Option("--ready", "--next-safe", help="Only those that nothing holds up.")] = False,
+    ready: Annotated[
+        bool, typer.Option("--ready", "--next-safe", help="The front of the ready queue, in its order.")
+    ] = False,
     shelf: Shelf = None,
     limit: Limit = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show each task in full.")] = False,
@@ -106,7 +114,7 @@ def search(
     limit: Limit = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find tasks by any word in their title, description, comments or observations, best first."""
+    """Find the tasks with all these words in their title, description, comments or observations, best first."""
     if where in (None, "backlog", "archived", "deleted"):
         found = call("search_tasks", query=" ".join(query), limit=limit, shelf=where)
         nothing = "Nothing matches." if where else "Nothing on the board matches. Try `--in archived`."

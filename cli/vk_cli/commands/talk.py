@@ -88,11 +88,15 @@ def checkpoint(
 def _read(channel: str, author: str, follow: bool, as_json: bool, **filters: object) -> None:
     if follow and as_json:
         raise Refusal("--follow never ends, so it cannot print JSON. Call read_messages with `waitSeconds`.")
-    while follow:
-        for message in call("read_messages", channel=channel, agent=author, unread=True, waitSeconds=600)["messages"]:
-            say(card.said(message))
-    page = call("read_messages", channel=channel, agent=author, **filters)
-    _show_notes(page["messages"], as_json)
+    where = {"channel": channel, "agent": author}
+    while True:
+        page = call("read_messages", **where, **({"unread": True, "waitSeconds": 600} if follow else filters))
+        if page["messages"] or not follow:
+            _show_notes(page["messages"], as_json)
+        if page["messages"] and (follow or filters["unread"]):
+            page |= call("mark_read", **where, messageId=page["messages"][-1]["id"])
+        if not follow:
+            break
     if page["unreadCount"]:
         say(f"{page['unreadCount']} unread. --unread shows them, and marks them read.", err=True)
 

@@ -73,7 +73,7 @@ def update(
     verify: Verify = None,
     revision: Annotated[int | None, typer.Option(help="Refuse if the task is no longer at this revision.")] = None,
     depends_on: Annotated[str | None, _planning("The tasks that must be done first.", "ID,ID")] = None,
-    blocks: Annotated[str | None, _planning("Make these tasks depend on it.", "ID,ID")] = None,
+    blocks: Annotated[str | None, _planning("The tasks that wait for it.", "ID,ID")] = None,
     agent: Annotated[str | None, _planning("Its assignees.", "A,B")] = None,
     parent: Annotated[str | None, _planning("Its parent task.", "ID")] = None,
     level: Annotated[str | None, _planning("initiative, epic, story, task or subtask.")] = None,

@@ -72,9 +72,9 @@ def import_(
         counts = call("import_board", path=str(records))
     say("Indexing for search", err=True)
     call("index_board")
-    for missing in source.missing_files:
-        say(f"An attachment's file was not found, or is too large: {missing}", err=True)
-    others = {"replaced": "replaced by a later version", "unchanged": "already here", "kept": "changed here, and kept"}
+    for remark in source.left_out:
+        say(remark, err=True)
+    others = {"replaced": "brought up to date", "unchanged": "already here", "kept": "newer here, and kept"}
     lines = [f"{plural(counts[name], 'task')} {fate}." for name, fate in others.items() if counts.get(name)]
     show(counts, "\n".join([f"Imported {_counted(counts)}.", *lines]), as_json)
 

@@ -12,13 +12,13 @@ from vk_cli.output import AsJson, TaskId, show
 from vk_schemas.text import one_line
 from vk_schemas.values import Json
 
-_UNNAMED = "veritas"
+UNNAMED = "veritas"
 Who = Annotated[str, typer.Option("--agent", "-a", envvar="VK_AGENT", help="Your name.")]
 MaybeWho = Annotated[str | None, typer.Option("--agent", "-a", envvar="VK_AGENT", help="Your name.")]
 
 
 def claim(
-    who: Who = _UNNAMED,
+    who: Who = UNNAMED,
     project: Project = None,
     lease: Annotated[float | None, typer.Option(metavar="SECONDS", help="Default: an hour.")] = None,
     as_json: AsJson = False,
@@ -28,7 +28,7 @@ def claim(
     show(task, card.render(task) if task else "No task is ready.", as_json)
 
 
-def release(task_id: TaskId, who: Who = _UNNAMED, as_json: AsJson = False) -> None:
+def release(task_id: TaskId, who: Who = UNNAMED, as_json: AsJson = False) -> None:
     """Put a task that you claimed back in the queue."""
     released = call("update_claim", id=task_id, agent=who, action="release")
     show(released, f"Released: {released['id']}", as_json)
@@ -146,7 +146,7 @@ def _beat(who: str, as_json: bool, **arguments: object) -> None:
 
 
 @agent.command()
-def status(who: Who = _UNNAMED, as_json: AsJson = False) -> None:
+def status(who: Who = UNNAMED, as_json: AsJson = False) -> None:
     """Show what you last said."""
     found = next((a for a in call("list_registered_agents")["agents"] if a["id"] == who.casefold()), {"status": "idle"})
     found |= {"status": found.get("lastStatus", found["status"])}
@@ -165,26 +165,26 @@ def list_(as_json: AsJson = False) -> None:
 
 
 @agent.command()
-def working(task_id: TaskId, who: Who = _UNNAMED, as_json: AsJson = False) -> None:
+def working(task_id: TaskId, who: Who = UNNAMED, as_json: AsJson = False) -> None:
     """Say that you are working on a task."""
     _beat(who, as_json, status="working", taskId=task_id)
 
 
 @agent.command()
-def idle(who: Who = _UNNAMED, as_json: AsJson = False) -> None:
+def idle(who: Who = UNNAMED, as_json: AsJson = False) -> None:
     """Say that you are idle."""
     _beat(who, as_json, status="idle")
 
 
 @agent.command()
-def sub_agent(count: int, who: Who = _UNNAMED, as_json: AsJson = False) -> None:
+def sub_agent(count: int, who: Who = UNNAMED, as_json: AsJson = False) -> None:
     """Say that you are running so many sub-agents."""
     _beat(who, as_json, status="sub-agent", subAgentCount=count)
 
 
 @agent.command()
 def heartbeat(
-    who: Who = _UNNAMED,
+    who: Who = UNNAMED,
     model: str | None = None,
     role: str | None = None,
     capabilities: Annotated[str | None, typer.Option(metavar="A,B")] = None,

@@ -5,7 +5,7 @@ import json
 from sqlalchemy import func, select
 
 from vk_control_plane import settings
-from vk_control_plane.board import claims, gates, notes, notifications, timers
+from vk_control_plane.board import claims, gates, notes, notifications, readiness, timers
 from vk_control_plane.board import tasks as board
 from vk_control_plane.board.tasks import Task
 from vk_control_plane.settings import Settings
@@ -26,6 +26,8 @@ _RUN_NEWS = {"complete": "needs_review", "failed": "agent_failed"}
 
 def check(tx: Tx, task: Task, agent: str | None = None) -> list[str]:
     """Refuse unless the task may have the status that it has here. Returns the gates' warnings."""
+    if task.status in ("in-progress", "done"):
+        readiness.refuse_if_held(task)
     rules = settings.current(tx)
     match task.status:
         case "in-progress":

@@ -1,6 +1,8 @@
 """A claim on a task: who holds it, and until when. Pure, but for the clock."""
 
 from vk_control_plane.board.tasks import Task
+from vk_schemas import Refusal
+from vk_schemas.text import one_line
 from vk_schemas.values import now
 
 
@@ -25,9 +27,22 @@ def renewed(task: Task, agent: str) -> Task:
 
 def kept_alive(task: Task, agent: str) -> Task:
     """The same, unless it has run out: the task is then anyone's."""
-    return renewed(task, agent) if task.details.get("claim", {}).get("expires", "") > now() else task
+    return renewed(task, agent) if _is_live(task) else task
 
 
 def lapsed(task: Task) -> Task:
     """Back in the queue, wherever it stands on the board."""
     return task.having(claim={**task.details["claim"], "expires": now()}) if holder(task) else task
+
+
+def refuse_if_anothers(task: Task, agent: str) -> None:
+    if _is_live(task) and not is_held_by(task, agent):
+        claim = task.details["claim"]
+        raise Refusal(
+            f"{task.id} is claimed by {one_line(claim['agent'])} until {claim['expires']}. "
+            "If that is you, give your name as `agent`."
+        )
+
+
+def _is_live(task: Task) -> bool:
+    return bool(task.details.get("claim", {}).get("expires", "") > now())

@@ -24,6 +24,10 @@ def of(tx: Tx, task_id: str) -> list[str]:
     return [row[0] for row in tx.all(select(dependencies.c.depends_on).where(dependencies.c.task_id == task_id))]
 
 
+def on(tx: Tx, task_id: str) -> list[str]:
+    return [row[0] for row in tx.all(select(dependencies.c.task_id).where(dependencies.c.depends_on == task_id))]
+
+
 def replace(tx: Tx, task: Task, references: Iterable[str]) -> Task:
     needed = list(dict.fromkeys(find(tx, reference, archived_too=True).id for reference in references))
     waiting = reach(task.id, upstream=False)
@@ -39,18 +43,3 @@ def unmet(task_id: ColumnElement[Any] | str) -> Select[Any]:
     live = _needed.c.shelf.is_(None) | (_needed.c.shelf == "backlog")
     needed = select(_needed.c.id).join(dependencies, dependencies.c.depends_on == _needed.c.id)
     return needed.where(dependencies.c.task_id == task_id, _needed.c.status != "done", live)
-
-
-def refuse_if_waiting(tx: Tx, task: Task) -> None:
-    """For whoever would begin work on it."""
-    if task.shelf:
-        raise Refusal(f"This task is in the {task.shelf}. `vk unarchive {task.id}` or restore_tasks brings it out.")
-    if waiting := tx.all(unmet(task.id)):
-        raise Refusal(
-            f"This task depends on {', '.join(row.id for row in waiting)}. "
-            "Merge that first, or change `dependsOn` with update_task."
-        )
-    if human_gates := task.trace.get("humanGates"):
-        raise Refusal(
-            f"This task waits for a person: {', '.join(human_gates)}. They can clear it with `vk update --gates ''`."
-        )

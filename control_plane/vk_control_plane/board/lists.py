@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, union_all
 
@@ -23,6 +25,15 @@ _NAMED = Prepared(
         _in_list.where(items.c.folded == bindparam("label")),
     )
 )
+
+
+@cache
+def _in_use(facet: str) -> Prepared:
+    return Prepared(select(tallies.c[facet]).distinct())
+
+
+def labels_of(item: Json) -> list[str]:
+    return [item["label"], *item.get("formerLabels", [])]
 
 
 @dataclass(frozen=True)
@@ -70,11 +81,23 @@ class Managed:
         return given
 
     def spellings(self, tx: Tx, given: str) -> tuple[str, ...]:
-        """What tasks may have stored for it: some were filed under a label before it was an item's."""
+        """What tasks may have stored for it, its id first. Some were filed under a label before it was an item's."""
         if self.closed:
             return (self.resolve(tx, given),)
-        item = self.maybe(tx, given)
-        return (item["id"], item["label"]) if item else (given, given)
+        if not (item := self.maybe(tx, given)):
+            return (given,)
+        folded = {label.casefold() for label in labels_of(item)}
+        used = (name for (name,) in tx.send(_in_use(self.facet), {}) if name.casefold() in folded)
+        return tuple(dict.fromkeys([item["id"], *labels_of(item), *used]))
+
+    def owners(self, tx: Tx) -> Callable[[str], str]:
+        """The inverse: from what a task has stored, to its item's id."""
+        every = self.every(tx)
+        ids, by_label = (
+            {item["id"] for item in every},
+            {name.casefold(): item["id"] for item in every for name in labels_of(item)},
+        )
+        return lambda stored: stored if stored in ids else by_label.get(stored.casefold(), stored)
 
     def counted(self, tx: Tx, given: str) -> ColumnElement[bool]:
         """The condition for its rows among the tallies."""
@@ -100,6 +123,9 @@ class Managed:
     def change(self, tx: Tx, given: str, fields: Json) -> Json:
         item = self.find(tx, given)
         self._record(tx, "updated", item["id"], fields=list(fields))
+        if self in (PROJECTS, SPRINTS) and fields.get("label", item["label"]) != item["label"]:
+            # Tasks and the operator's rules may name it by the old one.
+            fields = {**fields, "formerLabels": [label for label in labels_of(item) if label != fields["label"]]}
         return self.put(tx, {**item, **fields, "updated": now()})
 
     def reorder(self, tx: Tx, first: list[str]) -> list[Json]:

@@ -105,7 +105,8 @@ def _notify(tx: Tx, note: Note, task: Task | None, named: list[str], following: 
             kind = "mention" if agent in named else "reply"
             where = f"on {task.id}" if task else f"in the chat ({note.id})"
             message = f"{note.author} {where}: {note.text}"
-            notifications.send(tx, kind, kind.capitalize(), message, task, to=agent, sender=note.author, noteId=note.id)
+            about = {"to": agent, "sender": note.author, "cause": f"{note.id}:{agent}"}
+            notifications.send(tx, kind, kind.capitalize(), message, task, **about)
 
 
 def add(tx: Tx, task: Task, kind: Kind, author: str, text: str, **details: object) -> tuple[Task, Note]:
@@ -131,16 +132,20 @@ def post(tx: Tx, kind: Kind, author: str, text: str, parent: Note | None = None,
     return note
 
 
-def change(tx: Tx, task: Task | None, note: Note, what: str = "edited") -> None:
+def change(tx: Tx, task: Task | None, before: Note, note: Note) -> None:
     tx.run(update(notes).where(notes.c.number == note.number).values(text=note.text, details=note.details))
+    if note.text != before.text:  # its notifications quote the old words
+        notifications.withdraw(tx, note.id)
+        _notify(tx, note, task, mentioned(note.text), [])
     if task:
-        board.save(tx, task, task, f"{note.kind}.{what}", **note.told)
+        board.save(tx, task, task, f"{note.kind}.edited", **note.told)
     else:
-        journal.record(tx, f"{note.kind}.{what}", note.told)
+        journal.record(tx, f"{note.kind}.edited", note.told)
 
 
 def remove(tx: Tx, task: Task | None, note: Note) -> None:
     tx.run(delete(notes).where(notes.c.number == note.number))
+    notifications.withdraw(tx, note.id)
     if task:
         after = task._replace(comments=task.comments - (note.kind == "comment"))
         board.save(tx, task, after, f"{note.kind}.deleted", **note.told)

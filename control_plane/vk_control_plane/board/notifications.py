@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import insert, select
+from sqlalchemy import delete, insert, select
 
 from vk_control_plane import settings
 from vk_control_plane.board.tasks import Task
@@ -22,7 +22,8 @@ _NEWS = {
 }
 
 
-def store(tx: Tx, document: Json, cause: str | None = None) -> None:
+def store(tx: Tx, document: Json) -> None:
+    cause = None if exists(tx, "cause", key := document.get("dedupeKey", "")) else key or None
     kept = {name: value for name, value in document.items() if name != "delivered"}
     state = {"recipient": kept.get("targetAgent", ANYONE).casefold(), "delivered": document.get("delivered", False)}
     tx.run(insert(notifications), id=kept["id"], cause=cause, document=kept, **state)
@@ -48,8 +49,10 @@ def create(
         pass
     about = {"taskId": task.id, "taskTitle": task.title, "project": task.project} if task else {}
     people = {"targetAgent": to or ANYONE, "fromAgent": sender or ANYONE}
-    document = present(id=notification_id, type=kind, title=title, content=message, **about, **people, **more)
-    store(tx, document := {**document, "createdAt": now(), "delivered": False}, cause)
+    document = present(
+        id=notification_id, type=kind, title=title, content=message, dedupeKey=cause, **about, **people, **more
+    )
+    store(tx, document := {**document, "createdAt": now(), "delivered": False})
     journal.record(tx, "notification.created", {"id": notification_id, "type": kind, **people})
     return document
 
@@ -61,6 +64,11 @@ def send(
     if kind in settings.current(tx).muted or (cause and exists(tx, "cause", cause)):
         return False
     return bool(create(tx, kind, title, message, task, cause=cause, **more))
+
+
+def withdraw(tx: Tx, start: str) -> None:
+    """Those whose cause starts with this and a colon."""
+    tx.run(delete(notifications).where(notifications.c.cause.between(f"{start}:", f"{start};")))
 
 
 def announce(tx: Tx, kind: str, task: Task, occasion: object = "") -> bool:

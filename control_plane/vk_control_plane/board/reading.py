@@ -59,7 +59,7 @@ def _listing(shape: tuple[tuple[str, int], ...]) -> tuple[Prepared, Prepared]:
 
 def page_of(tx: Tx, args: ListTasks) -> tuple[list[Json], int, int | None]:
     """Brief rows, how many match in all, and the cursor if there are more."""
-    facets = {facet: list(dict.fromkeys(values)) for facet, values in args.facets(tx).items()}
+    facets = args.facets(tx)
     page, count = _listing(tuple((facet, len(values)) for facet, values in facets.items()))
     values = {f"{facet}{n}": value for facet, listed in facets.items() for n, value in enumerate(listed)}
     total = tx.send(count, values).fetchone()[0] or 0

@@ -193,7 +193,7 @@ def _tally(task: Task | None, by: int) -> list[Json]:
 def _tags(task: Task | None) -> set[tuple[str, str]]:
     if not (task and task.details):
         return set()
-    claim = task.details.get("claim", {})
+    claim = task.details.get("claim", {}) if task.status == "in-progress" else {}
     values = {
         "agent": [agent.casefold() for agent in task.agents],
         "parent": [task.trace.get("parentId")],

@@ -106,7 +106,7 @@ def create(tx: Tx, caller: Caller, args: CreateTask, task_id: str | None = None,
     board.store(tx, None, task)
     journal.record(tx, "task.created", {"title": task.title, "status": task.status}, task.id)
     if task.status != status:
-        changing.check(tx, task)
+        changing.check(tx, task._replace(id="A new task"))
     if args.depends_on:
         dependencies.replace(tx, task, args.depends_on)
     return task

@@ -18,7 +18,7 @@ from vk_control_plane.operations.registry import Reply, invoke
 from vk_control_plane.planning import parts
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import Tx
-from vk_control_plane.team.comments import Checkpoint, Observation
+from vk_control_plane.team.memory import Checkpoint, Observation
 from vk_control_plane.tools import catalog
 from vk_control_plane.upstreams import messages
 from vk_control_plane.upstreams.session import Progress

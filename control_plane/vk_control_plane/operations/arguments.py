@@ -99,7 +99,7 @@ def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
         case "model_type" if not where:
             return "they must be a JSON object"
     message = problem["msg"].removeprefix("Value error, ")
-    return f"`{where}`: {message[0].lower()}{message[1:]}"
+    return f"`{where}`: " * bool(where) + f"{message[0].lower()}{message[1:]}"
 
 
 def flat_schema(model: type[Arguments]) -> Json:

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 from sqlalchemy import ColumnElement
 
-from vk_control_plane.board import changing, dependencies, views
+from vk_control_plane.board import changing, claims, readiness, views
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.arguments import Lenient, Name, OnItem
 from vk_control_plane.operations.context import Call
@@ -36,9 +36,9 @@ async def _list(call: Call, *conditions: ColumnElement[bool]) -> Reply:
 
 @operation("board", Role.AGENT, "read")
 async def list_pending_automation(call: Call, args: Lenient) -> Reply:
-    """List the automation tasks that are to do, or are blocked after failing."""
+    """List the automation tasks that are to do, or blocked after failing, and that nothing holds up."""
     failed = (tasks.c.status == "blocked") & _last_attempt("failed")
-    return await _list(call, tasks.c.type == "automation", (tasks.c.status == "todo") | failed)
+    return await _list(call, tasks.c.type == "automation", (tasks.c.status == "todo") | failed, *readiness.CLEAR)
 
 
 @operation("board", Role.AGENT, "read")
@@ -49,6 +49,7 @@ async def list_running_automation(call: Call, args: Lenient) -> Reply:
 
 class StartAutomation(OnItem):
     session_key: Name | None = None
+    agent: Name = Field("agent", description="Under which you claimed it, if you did")
 
 
 @operation("board", Role.AGENT, "write")
@@ -64,7 +65,8 @@ async def start_automation(call: Call, args: StartAutomation) -> Reply:
                 f"This automation is already running ({task.details['attempt']['id']}). complete_automation ends it, "
                 "and so does moving the task out of in-progress."
             )
-        dependencies.refuse_if_waiting(tx, task)
+        claims.refuse_if_anothers(task, args.agent)
+        readiness.refuse_if_waiting(tx, task)
         attempt = {"id": f"attempt_{random_id(8)}", "agent": _AGENT, "status": "running", "started": (at := now())}
         begun = task.having(attempt=attempt, automation=present(sessionKey=args.session_key, spawnedAt=at), claim=None)
         changing.request(tx, task, begun._replace(status="in-progress"), "automation.started", _AGENT)

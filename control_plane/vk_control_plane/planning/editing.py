@@ -32,7 +32,7 @@ class UpdateTasks(writing.TaskFields):
     revision: writing.Revision = Field(None, description="Refuse if a task is no longer at this one")
     priority: Priority | None = None  # type: ignore[assignment]
     agents: Labels | None = Field(None, description="Its assignees")
-    blocks: writing.References | None = Field(None, description="Tasks that are to depend on it, besides any that do")
+    blocks: writing.References | None = Field(None, description="The tasks that depend on it")
     blocked_category: BlockedCategory | None = None
     blocked_note: Remark | None = None
     parent_id: Name | None = None
@@ -57,9 +57,10 @@ def _traced(tx: Tx, caller: Caller, task: Task, args: UpdateTasks) -> Task:
         raise Refusal(f"Only a person may clear the gate `{one_line(min(lifted))}`, with `vk update --gates`.")
     if args.parent_id:
         trace["parentId"] = _parent(tx, task, args.parent_id)
-    risks = list(dict.fromkeys([*trace.get("riskIds", []), *(args.risk_disposition or {})]))
-    states = trace.get("riskDisposition", {}) | (args.risk_disposition or {})
-    trace |= {"riskIds": risks, "riskDisposition": {risk: states[risk] for risk in risks if risk in states}}
+    if args.risk_ids is not None or args.risk_disposition is not None:
+        risks = list(dict.fromkeys([*trace.get("riskIds", []), *(args.risk_disposition or {})]))
+        states = trace.get("riskDisposition", {}) | (args.risk_disposition or {})
+        trace |= {"riskIds": risks, "riskDisposition": {risk: states[risk] for risk in risks if risk in states}}
     return task.having(traceability={name: value for name, value in trace.items() if value})
 
 
@@ -80,6 +81,12 @@ def _parent(tx: Tx, task: Task, reference: str) -> str:
     return parent.id
 
 
+def _set_dependents(tx: Tx, task: Task, wanted: set[str]) -> None:
+    for waiting_id in sorted(wanted.symmetric_difference(dependencies.on(tx, task.id))):
+        waiting, needs = board.find(tx, waiting_id, archived_too=True), set(dependencies.of(tx, waiting_id))
+        board.save(tx, waiting, dependencies.replace(tx, waiting, needs ^ {task.id}))
+
+
 def _edited(tx: Tx, caller: Caller, task: Task, args: UpdateTasks) -> Task:
     after = _traced(tx, caller, writing.edited(tx, caller, task, args), args)
     after = after.having(**{name: None if value == "" else value for name, value in given(args, *_PLAIN).items()})
@@ -91,9 +98,8 @@ def _edited(tx: Tx, caller: Caller, task: Task, args: UpdateTasks) -> Task:
         reason = {"category": "other", **task.details.get("blockedReason", {})}
         reason |= {name: new for name, new in (("category", args.blocked_category), ("note", args.blocked_note)) if new}
         after = after._replace(status="blocked").having(blockedReason=reason)
-    for reference in args.blocks or []:
-        waiting = board.find(tx, reference)
-        board.save(tx, waiting, dependencies.replace(tx, waiting, [*dependencies.of(tx, waiting.id), task.id]))
+    if args.blocks is not None:
+        _set_dependents(tx, task, {board.find(tx, reference, archived_too=True).id for reference in args.blocks})
     return after
 
 
@@ -103,6 +109,8 @@ async def update_tasks(call: Call, args: UpdateTasks) -> Reply:
     list clears a field."""
     if not given(args, *UpdateTasks.model_fields.keys() - {"ids", "revision"}):
         raise Refusal("No updates specified. Name at least one field.")
+    if args.blocks is not None and args.ids[1:]:
+        raise Refusal("`blocks` is set for one task at a time. For several, set `dependsOn` of the tasks that wait.")
 
     def write(tx: Tx) -> Reply:
         reply = Reply([])

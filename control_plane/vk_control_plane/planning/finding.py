@@ -4,16 +4,17 @@ from collections import defaultdict
 from typing import Literal
 
 from pydantic import ConfigDict, Field
-from sqlalchemy import ColumnElement, select
+from pydantic.json_schema import SkipJsonSchema
+from sqlalchemy import ColumnElement, or_, select
 
-from vk_control_plane.board import dependencies, lists, views
+from vk_control_plane.board import dependencies, lists, readiness, views
 from vk_control_plane.board import tasks as board
 from vk_control_plane.board.reading import ListTasks, page_of
 from vk_control_plane.operations.arguments import Arguments, Name, OnTask, PageSize
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
-from vk_control_plane.planning import editing, queue
+from vk_control_plane.planning import editing
 from vk_control_plane.store import tables
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import tags, tasks
@@ -30,13 +31,14 @@ class FindTasks(ListTasks):
     parent_id: Name | None = None
     shelf: Literal["backlog", "archived", "deleted"] | None = Field(None, description="Default: on the board")
     active: bool = Field(False, description="Only those in progress or blocked")
-    ready: bool = Field(False, description="Only those that claim_next_task could take")
+    ready: bool = Field(False, description="Only those that claim_next_task could take, in its order")
     whole: bool = Field(False, description="Whole tasks, not brief rows")
+    id_start: SkipJsonSchema[Name | None] = None  # or of its last six characters, for a shell to complete
 
 
 def _conditions(tx: Tx, args: FindTasks) -> list[ColumnElement[bool]]:
     conditions: list[ColumnElement[bool]] = [tasks.c[facet].in_(names) for facet, names in args.facets(tx).items()]
-    conditions += [tasks.c.shelf == args.shelf, tasks.c.number < int(args.cursor or 2**62)]
+    conditions.append(tasks.c.shelf == args.shelf)
     if args.priority:
         conditions.append(tasks.c.priority == args.priority)
     if args.agent:
@@ -45,9 +47,21 @@ def _conditions(tx: Tx, args: FindTasks) -> list[ColumnElement[bool]]:
         conditions.append(board.tagged("parent", tags.c.value == board.find(tx, args.parent_id, archived_too=True).id))
     if args.active:
         conditions.append(tasks.c.status.in_(("in-progress", "blocked")))
-    if args.ready:
-        conditions += [queue.waiting | queue.abandoned(), *queue.CLEAR]
+    if start := args.id_start:
+        conditions.append(or_(*(column.between(start, start + "~") for column in tasks.c["id", "suffix"])))
     return conditions
+
+
+def _rows(tx: Tx, args: FindTasks) -> list[tuple[Json, int]]:
+    """A page and one more, each with the cursor that follows it."""
+    conditions = _conditions(tx, args)
+    if args.ready:
+        passed = min(int(args.cursor or 0), limits.QUEUE_SHOWN)
+        front = readiness.most_urgent(tx, min(passed + args.limit + 1, limits.QUEUE_SHOWN), *conditions)
+        return [(views.brief(task), place) for place, task in enumerate(front, 1)][passed:]
+    query = select(*tasks.c[*views.BRIEF, "number"]).where(*conditions, tasks.c.number < int(args.cursor or 2**62))
+    rows = tx.all(query.order_by(tasks.c.number.desc()).limit(args.limit + 1))
+    return list(zip(views.briefs(rows), (row.number for row in rows), strict=True))
 
 
 @operation("planning", Role.AGENT, "read")
@@ -55,14 +69,13 @@ async def find_tasks(call: Call, args: FindTasks) -> Reply:
     """List tasks, newest first, by more filters than list_tasks has: in the backlog or archive too."""
 
     def read(tx: Tx) -> Json:
-        query = select(*tasks.c[*views.BRIEF, "number"]).where(*_conditions(tx, args))
-        rows = tx.all(query.order_by(tasks.c.number.desc()).limit(args.limit + 1))
+        rows = _rows(tx, args)
         shown, room = [], limits.PAGE_BYTES * 4
-        for brief in views.briefs(rows[: args.limit]):
+        for brief, _ in rows[: args.limit]:
             shown.append(views.whole(tx, board.find(tx, brief["id"], archived_too=True)) if args.whole else brief)
             if args.whole and (room := room - len(compact(shown[-1]))) < 0:
                 break
-        return {"tasks": shown, "nextCursor": str(rows[len(shown) - 1].number) if len(rows) > len(shown) else None}
+        return {"tasks": shown, "nextCursor": str(rows[len(shown) - 1][1]) if len(rows) > len(shown) else None}
 
     return Reply(await call.read(read))
 

@@ -2,7 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import Field
 
@@ -39,14 +39,14 @@ class Part:
         listed = task.details.get(self.field, [])
         places = {str(place): item for place, item in enumerate(listed, 1)}
         if found := next((item for item in listed if item.get("id") == reference), places.get(reference)):
-            return dict(found)
+            return cast(Json, found)
         raise Refusal(
             f"{task.id} has no {self.noun} `{one_line(reference)}`. It has {len(listed)}: give a number or id."
         )
 
     def replaced(self, task: Task, old: Json | None, new: Json | None) -> Task:
         listed = list(task.details.get(self.field, []))
-        place = listed.index(old) if old else len(listed)
+        place = next((place for place, item in enumerate(listed) if item is old), len(listed))
         listed[place : place + 1] = [new] if new else []
         if not old and len(listed) > limits.TASK_ITEMS:
             raise Refusal(f"A task holds at most {limits.TASK_ITEMS} of these. Split it up.")

@@ -1,12 +1,12 @@
 """The ready queue: taking the most urgent task that nothing holds up, under a lease."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import Field
 from sqlalchemy import ColumnElement, exists
 
 from vk_control_plane import settings
-from vk_control_plane.board import changing, claims, dependencies, gates, lists, views
+from vk_control_plane.board import changing, claims, gates, lists, readiness, views
 from vk_control_plane.board import tasks as board
 from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.arguments import Arguments, Label, Name, OnTask
@@ -14,24 +14,10 @@ from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.store.database import Tx
-from vk_control_plane.store.tables import attempts, tags, tasks
+from vk_control_plane.store.tables import tags, tasks
 from vk_schemas import Refusal, limits
-from vk_schemas.board import Priority
 from vk_schemas.text import one_line
-from vk_schemas.values import Json, now
-
-_URGENT_FIRST = get_args(Priority)[::-1]
-
-waiting = tasks.c.status == "todo"
-CLEAR = (
-    board.lacks("hold"),
-    ~dependencies.unmet(tasks.c.id).exists(),
-    ~exists().where(attempts.c.task_id == tasks.c.id, attempts.c.ended.is_(None)),
-)
-
-
-def abandoned() -> ColumnElement[bool]:
-    return board.tagged("lease", tags.c.value <= now())
+from vk_schemas.values import Json
 
 
 class ClaimNextTask(Arguments):
@@ -42,19 +28,12 @@ class ClaimNextTask(Arguments):
 
 def _next(tx: Tx, args: ClaimNextTask) -> Task | None:
     mine = exists().where(tags.c.task_id == tasks.c.id, tags.c.kind == "agent", tags.c.value == args.agent.casefold())
-    fitting = [*CLEAR, board.lacks("agent") | mine]
+    fitting: list[ColumnElement[bool]] = [board.lacks("agent") | mine]
     if args.project:
         fitting.append(tasks.c.project.in_(lists.PROJECTS.spellings(tx, args.project)))
     if gates.only_delegates(args.agent, settings.current(tx)):
         fitting.append(tasks.c.type != "code")
-    oldest = board.WHOLE.where(*fitting).order_by(tasks.c.number)
-    lapsed = [Task(*row) for row in tx.all(oldest.where(abandoned()))]
-    for priority in _URGENT_FIRST:
-        if task := next((task for task in lapsed if task.priority == priority), None):
-            return task
-        if row := tx.first(oldest.where(board.unfinished, waiting, tasks.c.priority == priority).limit(1)):
-            return Task(*row)
-    return None
+    return next(iter(readiness.most_urgent(tx, 1, *fitting)), None)
 
 
 @operation("board", Role.AGENT, "write")

@@ -1,7 +1,6 @@
 """Templates for a task, and blueprints for several that depend on each other. Their shape is Veritas Kanban's."""
 
 import re
-from dataclasses import replace
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Self
@@ -19,6 +18,7 @@ from vk_control_plane.operations.registry import Reply, operation
 from vk_control_plane.planning import parts
 from vk_control_plane.store.database import Tx
 from vk_schemas import Refusal, limits
+from vk_schemas.board import Priority
 from vk_schemas.text import one_line
 from vk_schemas.values import Json, present
 
@@ -28,7 +28,7 @@ _KEPT_BY_THE_LIST = ("id", "label", "order", "created", "updated")
 
 class Defaults(Arguments):
     type: Name | None = None
-    priority: Name | None = None
+    priority: Priority | None = None
     project: Name | None = None
     agent: Name | None = None
     description_template: writing.Description | None = None
@@ -79,6 +79,12 @@ async def list_templates(call: Call, args: Arguments) -> Reply:
     return Reply(await call.read(TEMPLATES.every))
 
 
+def _refuse_if_guarded(caller: Caller, stored: Json) -> None:
+    verifies = any(outline.get("taskDefaults", {}).get("verify") for outline in (stored, *stored.get("blueprint", [])))
+    if verifies and stored.get("savedBy") != "agent" and caller.role < Role.OPERATOR:
+        raise Refusal("That template has the operator's `verify` lines, so only they may change it. Use another name.")
+
+
 class SaveTemplate(Arguments):
     template: Document = Field(
         description="{name, description, category, title, taskDefaults: {type, priority, project, agent, "
@@ -100,6 +106,7 @@ async def save_template(call: Call, args: SaveTemplate) -> Reply:
     def write(tx: Tx) -> Json:
         if not (old := TEMPLATES.maybe(tx, template.name)):
             return TEMPLATES.add(tx, fields)
+        _refuse_if_guarded(call.caller, old)
         TEMPLATES.put(tx, {name: old[name] for name in _KEPT_BY_THE_LIST if name in old})
         return TEMPLATES.change(tx, old["id"], fields)
 
@@ -113,7 +120,12 @@ class OnTemplate(Arguments):
 @operation("planning", Role.AGENT, "remove")
 async def delete_template(call: Call, args: OnTemplate) -> Reply:
     """Delete a template. Tasks that were made from it stay."""
-    return Reply({"id": await call.write(lambda tx: TEMPLATES.remove(tx, args.template)), "deleted": True})
+
+    def write(tx: Tx) -> str:
+        _refuse_if_guarded(call.caller, TEMPLATES.find(tx, args.template))
+        return TEMPLATES.remove(tx, args.template)
+
+    return Reply({"id": await call.write(write), "deleted": True})
 
 
 class ApplyTemplate(OnTemplate):
@@ -158,22 +170,25 @@ def _subtasks(outline: Outline) -> list[Json]:
     ]
 
 
-def _file(tx: Tx, caller: Caller, outline: Outline, title: str, args: ApplyTemplate) -> Task:
+def _file(tx: Tx, caller: Caller, author: str, outline: Outline, title: str, args: ApplyTemplate) -> Task:
     defaults = outline.task_defaults
     fields = present(
-        **defaults.model_dump(include={"type", "priority", "verify"}),
+        type=defaults.type,
         title=title,
         description=defaults.description_template,
         project=args.project or defaults.project,
         sprint=args.sprint,
     )
     new = parse(writing.CreateTask, "the template's task", fields)
-    return writing.create(tx, caller, new, subtasks=_subtasks(outline), agent=defaults.agent)
+    task = writing.create(tx, caller, new, subtasks=_subtasks(outline), agent=defaults.agent)
+    lines = [{"command": command, "setBy": author} for command in defaults.verify or []]
+    board.store(tx, task, task := task._replace(priority=defaults.priority or task.priority, verify=lines or None))
+    return task
 
 
 def _extend(tx: Tx, task: Task, template: Template) -> Task:
     if template.blueprint:
-        raise Refusal("A blueprint files tasks of its own. Leave out `id`.")
+        raise Refusal("A blueprint files tasks of its own. It cannot be added to one that exists.")
     description = "\n\n".join(filter(None, [task.description, template.task_defaults.description_template]))
     after = task._replace(description=parse(writing.TaskFields, "it", {"description": description}).description or "")
     for subtask in _subtasks(template):
@@ -203,13 +218,15 @@ async def apply_template(call: Call, args: ApplyTemplate) -> Reply:
         template = parse(
             Template, "the template", {"name": stored["label"], **_Filler(known | args.variables)(outline)}
         )
-        caller = call.caller if stored.get("savedBy") == "operator" else replace(call.caller, role=Role.AGENT)
+        # The operator's `verify` lines need approval if an assistant files them, and it cannot remove them.
+        saver = stored.get("savedBy", "import")
+        author = "template" if saver == "operator" != call.caller.actor else saver
         if args.id is not None:
             made = [_extend(tx, board.find(tx, args.id), template)]
         elif not template.blueprint:
-            made = [_file(tx, caller, template, args.title or template.title or template.name, args)]
+            made = [_file(tx, call.caller, author, template, args.title or template.title or template.name, args)]
         else:
-            filed = {step.ref_id: _file(tx, caller, step, step.title, args) for step in template.blueprint}
+            filed = {step.ref_id: _file(tx, call.caller, author, step, step.title, args) for step in template.blueprint}
             for step in template.blueprint:
                 dependencies.replace(tx, filed[step.ref_id], [filed[ref].id for ref in step.blocked_by_refs])
             made = list(filed.values())

@@ -28,8 +28,9 @@ _WRAPPED = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z|da)?sh -l?c ")
 
 
 def concerns(rule: Rule, *, agent: str | None, project: Sequence[str], role: str | None) -> bool:
-    """Whether it belongs in this run's policy. `project` has each of that project's names."""
-    scopes = ((rule.agent, [agent]), (rule.project, project), (rule.role, [role]))
+    """Whether it belongs in this run's policy. `project` has each of that project's names, whose case is ignored."""
+    folded = (rule.project and rule.project.casefold(), [name.casefold() for name in project])
+    scopes = ((rule.agent, [agent]), folded, (rule.role, [role]))
     return all(glob is None or any(name and fnmatchcase(name, glob) for name in names) for glob, names in scopes)
 
 

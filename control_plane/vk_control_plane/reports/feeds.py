@@ -1,10 +1,8 @@
 """The journal, as activity for people and as a change feed for programs."""
 
 import json
-from datetime import datetime
-from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 from sqlalchemy import or_, select
 
 from vk_control_plane.board import tasks as board
@@ -16,26 +14,17 @@ from vk_control_plane.store import journal
 from vk_control_plane.store.database import Tx
 from vk_control_plane.store.tables import events, tasks
 from vk_schemas import Refusal, limits
-from vk_schemas.values import Json, present, stamp
+from vk_schemas.board import Time
+from vk_schemas.values import Json, present
 
 # The journal also has the operator's settings, rules and credentials, which are not an assistant's to read.
 _PUBLIC = ("project", "sprint", "type", "column", "template", "chat", "broadcast", "agent", "board")
 
 
-def _as_stamp(moment: str) -> str:
-    try:
-        return stamp(datetime.fromisoformat(moment))
-    except (ValueError, OverflowError):
-        raise ValueError("it must be a time like 2027-01-31T09:00:00Z") from None
-
-
-Moment = Annotated[Name, AfterValidator(_as_stamp)]
-
-
 class GetActivity(Arguments):
     task_id: Name | None = None
     kind: Name | None = Field(None, description="Such as task.updated, or comment for all of its kinds")
-    since: Moment | None = None
+    since: Time | None = None
     limit: PageSize = 50
     cursor: Cursor | None = None
 
@@ -73,7 +62,7 @@ async def get_activity(call: Call, args: GetActivity) -> Reply:
 
 class GetChanges(Arguments):
     cursor: Cursor | None = Field(None, description="From the last call. With neither this nor `since`, it starts now")
-    since: Moment | None = None
+    since: Time | None = None
     wait_seconds: Seconds = 0
 
 
@@ -87,9 +76,12 @@ async def get_changes(call: Call, args: GetChanges) -> Reply:
 
     def read(tx: Tx) -> Json:
         nonlocal place
-        if place > journal.latest(tx):
-            raise Refusal("That cursor is not this board's. If it was restored from a backup, read it afresh.")
-        while (page := journal.after(tx, place, limits.PAGE_ROWS)) and not any(event.task_id for event in page):
+        while True:
+            page = journal.after(tx, place, limits.PAGE_ROWS)
+            if args.cursor and (place > journal.latest(tx) or any(event.kind == "board.restored" for event in page)):
+                raise Refusal("That cursor is not this board's, or is from before a restore. Read the board afresh.")
+            if not page or any(event.task_id for event in page):
+                break
             place = page[-1].number
         happened: dict[str, dict[str, None]] = {}
         for event in page:

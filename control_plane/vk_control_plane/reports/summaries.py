@@ -2,12 +2,12 @@
 
 import json
 from datetime import date, datetime, time, timedelta, timezone
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 from sqlalchemy import bindparam, func, select
 
-from vk_control_plane.board import lists, views
+from vk_control_plane.board import lists, readiness, views
 from vk_control_plane.board import tasks as board
 from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.arguments import Arguments, Lenient, Name
@@ -18,7 +18,6 @@ from vk_control_plane.reports import wording
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import Prepared, Tx
 from vk_control_plane.store.tables import events, tallies, tasks
-from vk_schemas.board import Priority
 from vk_schemas.values import Json, now, present, stamp
 
 _SHOWN = 50
@@ -42,9 +41,10 @@ def _summary(tx: Tx) -> Json:
     """`highPriority` has one more than is shown, if there are more."""
     by_status = {column["id"]: 0 for column in lists.COLUMNS.every(tx)}
     by_project: dict[str, dict[str, int]] = {}
+    owner = lists.PROJECTS.owners(tx)
     for project, status, count in tx.send(_COUNTS, {}):
         by_status[status] = by_status.get(status, 0) + count
-        counts = by_project.setdefault(project or "unassigned", {"total": 0, "done": 0, "inProgress": 0})
+        counts = by_project.setdefault(owner(project) or "unassigned", {"total": 0, "done": 0, "inProgress": 0})
         counts["total"] += count
         if name := {"done": "done", "in-progress": "inProgress"}.get(status):
             counts[name] += count
@@ -66,7 +66,9 @@ def _finished(tx: Tx, start: str, end: str = "9") -> dict[str, str]:
     """When each task that became done in this time, and still is, did so. An import says when for itself."""
     moves = select(events.c.task_id, events.c.at, events.c.payload).join(tasks, tasks.c.id == events.c.task_id)
     moves = moves.where(journal.outside_runs, events.c.number > journal.last_before(tx, start))
-    moves = moves.where(events.c.payload.contains('"status":"done"'), tasks.c.status == "done")
+    moves = moves.where(
+        events.c.payload.contains('"status":"done"'), tasks.c.status == "done", tasks.c.updated >= start
+    )
     rows = tx.all(moves.where(tasks.c.shelf.is_distinct_from("deleted")).order_by(events.c.number))
     last = {row.task_id: json.loads(row.payload).get("updated", row.at) for row in rows}
     return {task_id: at for task_id, at in last.items() if start <= at < end}
@@ -142,18 +144,12 @@ async def get_standup(call: Call, args: GetStandup) -> Reply:
         def in_column(status: str) -> list[Json]:
             return rows(board.matching(tx, board.on_board, tasks.c.status == status, limit=_SHOWN))
 
-        waiting = (
-            board.WHOLE.where(board.unfinished, tasks.c.status == "todo").order_by(tasks.c.number).limit(_UPCOMING)
-        )
-        upcoming = [
-            Task(*row) for level in get_args(Priority)[::-1] for row in tx.all(waiting.where(tasks.c.priority == level))
-        ]
         return {
             "date": day.isoformat(),
             "completed": rows(_latest(tx, today)),
             "inProgress": in_column("in-progress"),
             "blocked": in_column("blocked"),
-            "upcoming": rows(upcoming[:_UPCOMING]),
+            "upcoming": rows(readiness.most_urgent(tx, _UPCOMING)),
             "stats": {
                 "completed": len(today),
                 "inProgress": counts["in-progress"],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from vk_control_plane.board import changing, dependencies
+from vk_control_plane.board import changing, readiness
 from vk_control_plane.board import tasks as board
 from vk_control_plane.board.tasks import Task
 from vk_control_plane.operations.context import Call
@@ -90,7 +90,7 @@ def startable(tx: Tx, reference: str) -> Task:
     if task.type != "code":
         raise Refusal("Can only start agents on code tasks. Set its `type` to `code` with update_task.")
     board.refuse_during_run(tx, task.id)
-    dependencies.refuse_if_waiting(tx, task)
+    readiness.refuse_if_waiting(tx, task)
     return task
 
 

@@ -18,11 +18,10 @@ import anyio
 from sqlalchemy import Text, cast, select, text
 
 from vk_control_plane.operations.context import Plane
-from vk_control_plane.search.words import words
+from vk_control_plane.search.words import stems, words
 from vk_control_plane.store import documents, journal, tables
 from vk_control_plane.store.database import Prepared, Tx
 from vk_control_plane.store.tables import notes, tasks
-from vk_schemas import Refusal
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +46,15 @@ def _digest(title: Sequence[str]) -> str:
 
 
 def _terms(place: str | None, title: str, body: str) -> str:
-    heading, counts = words(title), Counter(words(body))
+    heading, rest = words(title), words(body)
+    spelled = {*heading, *rest}
+    stem = dict(zip(spelled, stems(spelled), strict=True))
+    titled, counts = set(map(stem.__getitem__, heading)), Counter(map(stem.__getitem__, rest))
     tiers = {
         WHOLE_TITLE: [_digest(words(title, asking=True))] * bool(title),
-        TITLE: {*heading},
-        PROMINENT: {*heading, *(word for word, count in counts.items() if count >= _REPEATS)},
-        ANYWHERE: {*heading, *counts},
+        TITLE: titled,
+        PROMINENT: {*titled, *(word for word, count in counts.items() if count >= _REPEATS)},
+        ANYWHERE: {*titled, *counts, *spelled},  # as spelled too, for the start of a word to find
     }
     return "".join(f" {PLACES[place]}{tier}".join(["", *filed]) for tier, filed in tiers.items())
 
@@ -66,7 +68,7 @@ def matches(tx: Tx, place: str | None, asked: list[str], rows: int) -> Iterator[
     def having(*terms: str) -> list[int]:
         return [number for (number,) in tx.send(_MATCH, {"terms": " ".join(terms), "rows": rows})]
 
-    distinct = list(dict.fromkeys(asked))
+    distinct = list(dict.fromkeys(stems(asked)))
     if len(anywhere := having(*(term(ANYWHERE, word) for word in distinct))) >= min(2, rows):
         titled = having(*(term(TITLE, word) for word in distinct))
         if len(titled) == rows:
@@ -75,9 +77,8 @@ def matches(tx: Tx, place: str | None, asked: list[str], rows: int) -> Iterator[
         if len(titled) < len(anywhere):
             yield having(*(term(PROMINENT, word) for word in distinct))
     yield anywhere
-    *first, last = (term(ANYWHERE, word) for word in distinct)
-    if len(distinct[-1]) > 2 and not tx.send(_NTH, {"terms": last}).fetchall():
-        yield having(*first, f"{last}*")
+    if len(last := asked[-1]) > 2 and not tx.send(_NTH, {"terms": term(ANYWHERE, *stems([last]))}).fetchall():
+        yield having(*(term(ANYWHERE, word) for word in stems({*asked[:-1]})), f"{term(ANYWHERE, last)}*")
 
 
 def indexed(tx: Tx) -> int:
@@ -146,6 +147,6 @@ async def keep_up(plane: Plane) -> None:
         await anyio.sleep(_LULL_SECONDS)
         try:
             await catch_up(plane)
-        except Refusal as why:  # such as a full disk
-            log.warning("the search index is behind", extra={"why": str(why)})
+        except Exception:  # such as a full disk, which must not end the daemon
+            log.exception("the search index is behind")
             failed_at = await plane.store.read(journal.latest)

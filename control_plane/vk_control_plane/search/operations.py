@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 
 from vk_control_plane.board import notes, views
 from vk_control_plane.board.shelving import Shelf
+from vk_control_plane.board.tasks import SUFFIX_CHARS
 from vk_control_plane.operations.arguments import Arguments, PageSize
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
@@ -23,6 +24,11 @@ from vk_schemas import limits
 from vk_schemas.values import Json, present
 
 _NOTES_RANKED = 200
+_BY_ID = Prepared(
+    select(tasks.c.number, tasks.c.id).where(
+        tasks.c.suffix == bindparam("ending"), tasks.c.shelf.is_not_distinct_from(bindparam("place"))
+    )
+)
 
 
 class Search(Arguments):
@@ -62,17 +68,19 @@ class SearchTasks(Search):
 @operation("board", Role.AGENT, "read")
 async def search_tasks(call: Call, args: SearchTasks) -> Reply:
     """Find the tasks that have all these words in their title, description, comments or observations, best first."""
-    phrase = args.query.strip().casefold()
+    phrase = (typed := args.query.strip()).casefold()
 
     def read(tx: Tx, asked: list[str]) -> list[Json]:
         tiers = _tiers(tx, args.shelf, asked, args.limit)
+        if named := tx.send(_BY_ID, {"ending": typed[-SUFFIX_CHARS:], "place": args.shelf}).fetchone():
+            tiers |= {named[0]: -1} if named[1].endswith(typed) else {}
         slots = 1 << len(tiers).bit_length()  # so that few statements are ever prepared
         numbers = {f"n{place}": number for place, number in enumerate([*tiers, *[0] * (slots - len(tiers))])}
 
         def rank(row: Any) -> tuple[int, ...]:
             title = row[1].casefold()
-            named = sum(word in title for word in asked)
-            return tiers[row[-1]], phrase not in title, -named, len(title) * (named == len(asked)), -row[-1]
+            shared = sum(word in title for word in asked)
+            return tiers[row[-1]], phrase not in title, -shared, len(title) * (shared == len(asked)), -row[-1]
 
         return views.briefs(sorted(tx.send(_numbered(slots), numbers), key=rank)[: args.limit])
 

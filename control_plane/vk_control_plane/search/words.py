@@ -2,8 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+
+import Stemmer
 
 _LONGEST = 64
+_SLICE = 512  # normalising takes time quadratic in the length of a run of accents
 # Scripts that put no space between words, or, in Korean, none before a particle.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
@@ -38,11 +42,20 @@ def _pieces(run: str, *, asking: bool) -> str:
     return f" {' '.join((pairs or [run]) if asking else [*pairs, *run])} "
 
 
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text).casefold().translate(_FOLDING))
+
+
 def words(text: str, *, asking: bool = False) -> list[str]:
     """Without case, accents or punctuation. `asking` is for a query."""
     if text.isascii():
         folded = text.lower().translate(_FOLDING)
     else:
-        folded = unicodedata.normalize("NFKD", text).casefold().translate(_FOLDING)
-        folded = _UNSPACED.sub(lambda run: _pieces(run[0], asking=asking), unicodedata.normalize("NFC", folded))
+        folded = "".join(_fold(text[at : at + _SLICE]) for at in range(0, len(text), _SLICE))
+        folded = _UNSPACED.sub(lambda run: _pieces(run[0], asking=asking), folded)
     return [word[:_LONGEST] for word in folded.split()]
+
+
+def stems(found: Iterable[str]) -> list[str]:
+    """Without English endings."""
+    return list(Stemmer.Stemmer("english", 0).stemWords(found))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from vk_control_plane.board import changing, notes, timers, views
+from vk_control_plane.board import changing, claims, notes, timers, views
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.arguments import Label, OnTask, Remark
 from vk_control_plane.operations.context import Call
@@ -30,6 +30,8 @@ async def advance_task(call: Call, args: AdvanceTask) -> Reply:
 
     def write(tx: Tx) -> Reply:
         task = board.find(tx, args.id)
+        if args.agent or call.caller.role < Role.OPERATOR:
+            claims.refuse_if_anothers(task, args.agent or tx.actor)
         if args.note:
             task, _ = notes.add(tx, task, "comment", args.agent or tx.actor, args.note)
         if args.step == "done":

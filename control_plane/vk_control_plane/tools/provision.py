@@ -67,7 +67,7 @@ async def provide(
     role: str | None,
 ) -> Provision:
     def read(tx: Tx) -> tuple[list[Stored], dict[str, Credential], list[Rule]]:
-        names = PROJECTS.spellings(tx, project) if project else ()
+        names = [project, *PROJECTS.spellings(tx, PROJECTS.owners(tx)(project))] if project else []
         guards = [rule for rule in rules.every(tx) if matching.concerns(rule, agent=agent, project=names, role=role)]
         return [servers.find(tx, name) for name in server_ids], definitions.every(tx), guards
 

@@ -17,6 +17,7 @@ from vk_control_plane.approvals import broker
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import Store, Tx
 from vk_control_plane.store.tables import attempts
+from vk_providers import sockets
 from vk_providers.home import Home
 from vk_schemas import Refusal
 from vk_schemas.values import now
@@ -92,10 +93,26 @@ def _end_runs(tx: Tx) -> None:
     journal.record(tx, "board.restored", {})
 
 
+def _is_running(home: Home, attempt_id: str) -> bool:
+    with suppress(OSError), sockets.connect(home.run(attempt_id).socket):
+        return True
+    return False
+
+
 def _refuse_during_runs(home: Home) -> None:
     with suppress(sqlite3.Error), _opened(home.database) as live:
-        if busy := [task for (task,) in live.execute("SELECT task_id FROM attempts WHERE ended IS NULL")]:
+        begun = live.execute("SELECT id, task_id FROM attempts WHERE ended IS NULL").fetchall()
+        if busy := [task_id for attempt_id, task_id in begun if _is_running(home, attempt_id)]:
             raise Refusal(f"Agents are running on {', '.join(busy)}. Wait for them, or `vk stop` them, then restore.")
+
+
+def _outnumber(home: Home, settled: sqlite3.Connection) -> None:
+    """Puts the restore's own event after every one that a client may hold as a cursor, so that each meets it."""
+    with suppress(sqlite3.Error), _opened(home.database) as live:
+        [(highest,)] = live.execute("SELECT max(number) FROM events")
+        renumber = "UPDATE events SET number = number + ? WHERE number = (SELECT max(number) FROM events)"
+        settled.execute(renumber, (highest or 0,))
+        settled.commit()
 
 
 def _set_aside(home: Home) -> Path | None:
@@ -127,8 +144,9 @@ def restore(home: Home, backup: Path, stop_daemon: Callable[[], object]) -> Path
             fcntl.flock(serving, fcntl.LOCK_EX)
             _refuse_during_runs(home)
             kept = _set_aside(home)
-            for suffix in ("-wal", "-shm"):
-                Path(f"{home.database}{suffix}").unlink(missing_ok=True)
             with _opened(staged) as settled:
+                _outnumber(home, settled)
+                for suffix in ("-wal", "-shm"):
+                    Path(f"{home.database}{suffix}").unlink(missing_ok=True)
                 _copy(settled, home.database)
     return kept

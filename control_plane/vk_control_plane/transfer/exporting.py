@@ -19,11 +19,16 @@ from vk_schemas.lines import encode
 from vk_schemas.values import Json
 
 
+def _task(tx: Tx, task: board.Task) -> Json:
+    view = views.whole(tx, task, uncut=True)
+    return view | ({"repoPath": task.repo} if task.repo not in (None, view.get("git", {}).get("repo")) else {})
+
+
 def _records(tx: Tx) -> Iterator[tuple[str, Json]]:
     for name, managed in lists.BY_NAME.items():
         yield from ((name, item) for item in managed.every(tx))
     with tx.each(board.WHOLE.order_by(tables.tasks.c.number)) as rows:
-        yield from (("tasks", views.whole(tx, board.Task(*row), uncut=True)) for row in rows)
+        yield from (("tasks", _task(tx, board.Task(*row))) for row in rows)
     with tx.each(select(tables.files)) as rows:
         for row in rows:
             yield "files", {"taskId": row.task_id, "id": row.id, "data": base64.b64encode(row.content).decode()}

@@ -65,7 +65,7 @@ def upgrade() -> None:
         op.create_table(
             name, sa.Column("id", sa.Text(), primary_key=True), sa.Column("document", _DOCUMENT, nullable=False)
         )
-    op.execute("CREATE VIRTUAL TABLE search USING fts5(terms, tokenize='porter ascii', detail=none, columnsize=0)")
+    op.execute("CREATE VIRTUAL TABLE search USING fts5(terms, tokenize=ascii, detail=none, columnsize=0)")
 
 
 def _widen_tasks() -> None:
