@@ -50,6 +50,9 @@ def fill(world, count, rng):
 
 def rows(world, floor):
     rng, ids = random.Random(), []
+    for noun, count in (("project", 12), ("sprint", 20)):
+        for number in range(count):
+            world.mcp.text(f"create_{noun}", label=f"{noun}-{number}")
     for size in SIZES:
         ids += fill(world, size - len(ids), rng)
         world.call("index_board")
@@ -80,6 +83,13 @@ def at_size(mcp, floor, ids, rng):
     def listing():
         mcp.text("list_tasks", status="todo", project=rng.choice(samples)["project"])
 
+    def any_listing():
+        facets = {"status": rng.choice(["todo", "done"]), "type": "code", **rng.choice(samples)}
+        mcp.text(
+            "list_tasks",
+            **{f: facets[f] for f in rng.sample(["status", "type", "project", "sprint"], rng.randint(1, 3))},
+        )
+
     def comment():
         mcp.text("add_comment", taskId=rng.choice(ids), text=rng.choice(samples)["description"][:300])
 
@@ -95,6 +105,7 @@ def at_size(mcp, floor, ids, rng):
     yield floor.row(f"`search_tasks` for the commonest words, {tasks}", search(commonest), 3)
     yield floor.row(f"`update_task`, {tasks}", update, 2.2)
     yield floor.row(f"`list_tasks` by status and project, {tasks}", listing, 3)
+    yield floor.row(f"`list_tasks` by any one to three filters, {tasks}", any_listing, 3)
     yield floor.row(f"`get_summary`, {tasks}", lambda: mcp.text("get_summary"), SUMMARY.get(size))
     yield floor.row(f"`add_comment`, {tasks}", comment, 2.2)
     yield floor.row(f"`create_task`, {tasks}", lambda: ids.append(mcp.create(**rng.choice(samples))), 2.2)

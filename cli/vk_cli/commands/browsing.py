@@ -1,7 +1,7 @@
 """vk board, list, show, search, graph and coverage."""
 
 from itertools import zip_longest
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,8 +22,8 @@ _URGENT = {"high": "! ", "critical": "!! "}
 def task_table(tasks: list[Json], nothing: str = "No tasks found.") -> str:
     if not tasks:
         return nothing
-    labels = {project["id"]: project["label"] for project in call("list_projects", includeHidden=True)}
-    rows: list[list[str]] = [
+    labels: Json = {project["id"]: project["label"] for project in call("list_projects", includeHidden=True)}
+    rows: list[list[Any]] = [
         [t["id"], t["status"], t["priority"], t["type"], labels.get(p := t.get("project", ""), p), t["title"]]
         for t in tasks
     ]

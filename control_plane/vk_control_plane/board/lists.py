@@ -4,14 +4,13 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, union_all
 
 from vk_control_plane import settings
 from vk_control_plane.store import journal
 from vk_control_plane.store.database import Prepared, Tx
-from vk_control_plane.store.tables import items, tallies
+from vk_control_plane.store.tables import aliases, items, tallies
 from vk_schemas import Refusal
 from vk_schemas.text import one_line
 from vk_schemas.values import Json, now, random_id
@@ -25,11 +24,8 @@ _NAMED = Prepared(
         _in_list.where(items.c.folded == bindparam("label")),
     )
 )
-
-
-@cache
-def _in_use(facet: str) -> Prepared:
-    return Prepared(select(tallies.c[facet]).distinct())
+_ALIASES = Prepared(_aliases := select(*aliases.c["alias", "item_id"]).where(aliases.c.list == bindparam("name")))
+_ALIASES_OF = Prepared(_aliases.with_only_columns(aliases.c.alias).where(aliases.c.item_id == bindparam("item")))
 
 
 def labels_of(item: Json) -> list[str]:
@@ -81,23 +77,31 @@ class Managed:
         return given
 
     def spellings(self, tx: Tx, given: str) -> tuple[str, ...]:
-        """What tasks may have stored for it, its id first. Some were filed under a label before it was an item's."""
-        if self.closed:
-            return (self.resolve(tx, given),)
-        if not (item := self.maybe(tx, given)):
-            return (given,)
-        folded = {label.casefold() for label in labels_of(item)}
-        used = (name for (name,) in tx.send(_in_use(self.facet), {}) if name.casefold() in folded)
-        return tuple(dict.fromkeys([item["id"], *labels_of(item), *used]))
+        """What tasks have stored for it, its id first."""
+        item_id = self.resolve(tx, given)
+        others = () if self.closed else tx.send(_ALIASES_OF, {"name": self.name, "item": item_id})
+        return (item_id, *(alias for (alias,) in others))
 
     def owners(self, tx: Tx) -> Callable[[str], str]:
         """The inverse: from what a task has stored, to its item's id."""
+        ids = dict(tx.send(_ALIASES, {"name": self.name}))
+        return lambda stored: ids.get(stored, stored)
+
+    def adopt(self, tx: Tx) -> None:
+        """Note the tasks that were filed under a label before it was an item's. They are not rewritten."""
+        if self.closed or not self.facet:
+            return
         every = self.every(tx)
-        ids, by_label = (
-            {item["id"] for item in every},
-            {name.casefold(): item["id"] for item in every for name in labels_of(item)},
-        )
-        return lambda stored: stored if stored in ids else by_label.get(stored.casefold(), stored)
+        by_label = {label.casefold(): item["id"] for item in every for label in item.get("formerLabels", [])}
+        by_label |= {item["label"].casefold(): item["id"] for item in every}
+        loose = {row[0] for row in tx.all(select(tallies.c[self.facet]).distinct())} - {"", *(i["id"] for i in every)}
+        rows = [
+            {"list": self.name, "alias": n, "item_id": by_label[n.casefold()]}
+            for n in loose
+            if n.casefold() in by_label
+        ]
+        tx.run(delete(aliases).where(aliases.c.list == self.name))
+        tx.run_many(insert(aliases), rows)
 
     def counted(self, tx: Tx, given: str) -> ColumnElement[bool]:
         """The condition for its rows among the tallies."""
@@ -118,7 +122,9 @@ class Managed:
             raise Refusal(f"There is already a {self.noun} `{one_line(slug)}`.")
         item_id, at = slug if self.closed else f"{slug}-{random_id(6)}", now()
         self._record(tx, "created", item_id, label=fields["label"])
-        return self.put(tx, {**fields, "id": item_id, "order": self.next_order(tx), "created": at, "updated": at})
+        item = self.put(tx, {**fields, "id": item_id, "order": self.next_order(tx), "created": at, "updated": at})
+        self.adopt(tx)
+        return item
 
     def change(self, tx: Tx, given: str, fields: Json) -> Json:
         item = self.find(tx, given)
@@ -126,7 +132,9 @@ class Managed:
         if self in (PROJECTS, SPRINTS) and fields.get("label", item["label"]) != item["label"]:
             # Tasks and the operator's rules may name it by the old one.
             fields = {**fields, "formerLabels": [label for label in labels_of(item) if label != fields["label"]]}
-        return self.put(tx, {**item, **fields, "updated": now()})
+        item = self.put(tx, {**item, **fields, "updated": now()})
+        self.adopt(tx)
+        return item
 
     def reorder(self, tx: Tx, first: list[str]) -> list[Json]:
         """Those named come first, and the rest keep their order. A name that is unknown is passed over."""
@@ -157,6 +165,7 @@ class Managed:
             forcing = "" if self is COLUMNS else ", or pass `force`"
             raise Refusal(f"Cannot delete item with references: {count} task(s) name it. Move them first{forcing}.")
         tx.run(delete(items).where(items.c.list == self.name, items.c.id == item["id"]))
+        self.adopt(tx)
         self._record(tx, "deleted", item["id"], label=item["label"])
         return str(item["id"])
 

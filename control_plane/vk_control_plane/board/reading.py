@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
-from sqlalchemy import ColumnElement, Table, bindparam, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from vk_control_plane.board import lists, views
 from vk_control_plane.board import tasks as board
@@ -45,25 +45,38 @@ class ListTasks(Lenient):
         return {facet: lists.BY_FACET[facet].spellings(tx, given) for facet, given in named.items() if given}
 
 
-def _matching(table: Table, shape: tuple[tuple[str, int], ...]) -> list[ColumnElement[bool]]:
-    return [table.c[facet].in_([bindparam(f"{facet}{n}") for n in range(count)]) for facet, count in shape]
+Shape = tuple[tuple[str, int], ...]  # how many values of each facet are matched
+
+
+def _among(column: ColumnElement[Any], facet: str, count: int) -> ColumnElement[bool]:
+    return column.in_([bindparam(f"{facet}{n}") for n in range(count)])
 
 
 @cache
-def _listing(shape: tuple[tuple[str, int], ...]) -> tuple[Prepared, Prepared]:
-    """A page of the tasks that match so many values of each facet, and their count."""
+def _count(shape: Shape) -> Prepared:
+    return Prepared(select(func.sum(tallies.c.tasks)).where(*(_among(tallies.c[f], f, n) for f, n in shape)))
+
+
+@cache
+def _page(shape: Shape, rarest: str | None) -> Prepared:
+    matching = (_among(tasks.c[f] if f == rarest else board.unindexed(tasks.c[f]), f, n) for f, n in shape)
     page = select(*tasks.c[*views.BRIEF, "number"]).where(board.on_board, tasks.c.number < bindparam("before"))
-    page = page.where(*_matching(tasks, shape)).order_by(tasks.c.number.desc()).limit(bindparam("rows", 0))
-    return Prepared(page), Prepared(select(func.sum(tallies.c.tasks)).where(*_matching(tallies, shape)))
+    return Prepared(page.where(*matching).order_by(tasks.c.number.desc()).limit(bindparam("rows", 0)))
 
 
 def page_of(tx: Tx, args: ListTasks) -> tuple[list[Json], int, int | None]:
     """Brief rows, how many match in all, and the cursor if there are more."""
     facets = args.facets(tx)
-    page, count = _listing(tuple((facet, len(values)) for facet, values in facets.items()))
+    shape = tuple((facet, len(values)) for facet, values in facets.items())
     values = {f"{facet}{n}": value for facet, listed in facets.items() for n, value in enumerate(listed)}
-    total = tx.send(count, values).fetchone()[0] or 0
-    rows = tx.send(page, {**values, "before": int(args.cursor or 2**62), "rows": min(args.limit + 1, total)}).fetchall()
+
+    def count(*part: tuple[str, int]) -> int:
+        return int(tx.send(_count(part), values).fetchone()[0] or 0)
+
+    total, leading = count(*shape), [part for part in shape if part[0] != "type"] or shape
+    rarest = min(leading, key=count) if leading[1:] else next(iter(leading), (None,))
+    wanted = {"before": int(args.cursor or 2**62), "rows": min(args.limit + 1, total)}
+    rows = tx.send(_page(shape, rarest[0]), values | wanted).fetchall()
     return views.briefs(rows[: args.limit]), total, rows[args.limit - 1][-1] if len(rows) > args.limit else None
 
 

@@ -111,6 +111,11 @@ def tagged(kind: str, value: ColumnElement[bool] | None = None) -> ColumnElement
     return tasks.c.id.in_(select(tags.c.task_id).where(tags.c.kind == kind, *([] if value is None else [value])))
 
 
+def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
+    """So that the database takes the index of another condition, which we know to be the better one."""
+    return column.concat(literal_column("''"))
+
+
 def lacks(kind: str) -> ColumnElement[bool]:
     return ~exists().where(tags.c.task_id == tasks.c.id, tags.c.kind == kind)
 
@@ -162,8 +167,8 @@ def store(tx: Tx, before: Task | None, after: Task) -> Json:
         guarded = {"task": before.id, "seen": before.revision, **_encoded(changed)}
         if not tx.send(_update(tuple(changed)), guarded).rowcount:
             raise Refusal(f"{before.id} was changed by someone else just now. Read it again.")
-    if changed.keys() & {*FACETS, "shelf"} and (counts := _tally(before, -1) + _tally(after, +1)):
-        tx.send(_TALLY, *counts)
+    if changed.keys() & {*FACETS, "shelf"}:
+        tx.send(_TALLY, *_tally(before, -1), *_tally(after, +1))
     if (old := _tags(before)) != (new := _tags(after)):
         if old:
             tx.run(delete(tags).where(tags.c.task_id == after.id))
@@ -187,7 +192,8 @@ def save(tx: Tx, before: Task, after: Task, kind: str = "task.updated", **told: 
 
 
 def _tally(task: Task | None, by: int) -> list[Json]:
-    return [{**{facet: getattr(task, facet) or "" for facet in FACETS}, "by": by}] if task and not task.shelf else []
+    """One on a shelf counts for nothing, but has a row, so that the rows name every project and sprint in use."""
+    return [{**{facet: getattr(task, facet) or "" for facet in FACETS}, "by": by * (not task.shelf)}] if task else []
 
 
 def _tags(task: Task | None) -> set[tuple[str, str]]:

@@ -30,7 +30,7 @@ def _next(tx: Tx, args: ClaimNextTask) -> Task | None:
     mine = exists().where(tags.c.task_id == tasks.c.id, tags.c.kind == "agent", tags.c.value == args.agent.casefold())
     fitting: list[ColumnElement[bool]] = [board.lacks("agent") | mine]
     if args.project:
-        fitting.append(tasks.c.project.in_(lists.PROJECTS.spellings(tx, args.project)))
+        fitting.append(board.unindexed(tasks.c.project).in_(lists.PROJECTS.spellings(tx, args.project)))
     if gates.only_delegates(args.agent, settings.current(tx)):
         fitting.append(tasks.c.type != "code")
     return next(iter(readiness.most_urgent(tx, 1, *fitting)), None)

@@ -35,10 +35,11 @@ _LULL_SECONDS = 1
 _MARK = "search"
 _REWORDING = {"title", "shelf", "number"}  # in an event's payload
 _INDEXED = Prepared(select(cast(tables.marks.c.document, Text)).where(tables.marks.c.id == _MARK))
-_MATCH = Prepared(text("SELECT rowid / 2 FROM search WHERE search MATCH :terms ORDER BY rowid DESC LIMIT :rows"))
+# Rows are stored negated, since reading the index forwards is three times as fast.
+_MATCH = Prepared(text("SELECT -rowid / 2 FROM search WHERE search MATCH :terms ORDER BY rowid LIMIT :rows"))
 _NTH = Prepared(text(f"SELECT 1 FROM search WHERE search MATCH :terms LIMIT 1 OFFSET {_COMMON}"))
-_FORGET = Prepared(text("DELETE FROM search WHERE rowid = :row"))
-_FILE = Prepared(text("INSERT INTO search (rowid, terms) VALUES (:row, :terms)"))
+_FORGET = Prepared(text("DELETE FROM search WHERE rowid = -:row"))
+_FILE = Prepared(text("INSERT INTO search (rowid, terms) VALUES (-:row, :terms)"))
 
 
 def _digest(title: Sequence[str]) -> str:
@@ -118,7 +119,7 @@ def _next_batch(tx: Tx) -> tuple[int, dict[int, str | None]]:
 
 
 def _file(upto: int, rows: dict[int, str | None], tx: Tx) -> None:
-    for row, terms in sorted(rows.items()):
+    for row, terms in sorted(rows.items(), reverse=True):
         tx.send(_FORGET, {"row": row})
         if terms:
             tx.send(_FILE, {"row": row, "terms": terms})

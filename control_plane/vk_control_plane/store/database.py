@@ -32,6 +32,7 @@ _READERS = 2
 _GROUP = 32  # the most units of work in one commit
 _PRAGMAS = (
     *("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "foreign_keys = ON"),
+    "cache_size = -1000",  # KiB for each connection; the system's own cache serves the rest
     "wal_autocheckpoint = 400",  # a log that is still growing takes twice as long to sync as one that is reused
 )
 

@@ -66,9 +66,17 @@ tasks = Table(
     partial_index("tasks_by_status", "status", "number", "type", "project", "sprint", where=_ON_BOARD),
     partial_index("tasks_by_type", "type", "number", where=_ON_BOARD),
     partial_index(
-        "tasks_by_project", "project", "number", "status", "type", where=f"{_ON_BOARD} AND project IS NOT NULL"
+        "tasks_by_project",
+        "project",
+        "number",
+        "status",
+        "type",
+        "sprint",
+        where=f"{_ON_BOARD} AND project IS NOT NULL",
     ),
-    partial_index("tasks_by_sprint", "sprint", "number", "status", "type", where=f"{_ON_BOARD} AND sprint IS NOT NULL"),
+    partial_index(
+        "tasks_by_sprint", "sprint", "number", "status", "type", "project", where=f"{_ON_BOARD} AND sprint IS NOT NULL"
+    ),
     partial_index(
         "tasks_by_urgency", "priority", "number", "status", "project", where=f"{_ON_BOARD} AND status <> 'done'"
     ),
@@ -102,6 +110,17 @@ tallies = Table(
     metadata,
     *(Column(name, Text, primary_key=True) for name in FACETS),
     Column("tasks", Integer, nullable=False),
+    Index("tallies_by_project", "project", "status", "sprint"),
+    Index("tallies_by_sprint", "sprint", "status"),
+)
+
+# What tasks call a project or sprint besides its id.
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("list", Text, primary_key=True),
+    Column("alias", Text, primary_key=True),
+    Column("item_id", Text, nullable=False),
 )
 
 dependencies = Table(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from vk_control_plane.board.lists import PROJECTS
+from vk_control_plane.board.lists import PROJECTS, labels_of
 from vk_control_plane.credentials import definitions, sources
 from vk_control_plane.operations.context import Plane
 from vk_control_plane.policy import matching, rules
@@ -67,7 +67,8 @@ async def provide(
     role: str | None,
 ) -> Provision:
     def read(tx: Tx) -> tuple[list[Stored], dict[str, Credential], list[Rule]]:
-        names = [project, *PROJECTS.spellings(tx, PROJECTS.owners(tx)(project))] if project else []
+        item = PROJECTS.exactly(tx, PROJECTS.owners(tx)(project)) if project else None
+        names = [project, *([item["id"], *labels_of(item)] if item else [])] if project else []
         guards = [rule for rule in rules.every(tx) if matching.concerns(rule, agent=agent, project=names, role=role)]
         return [servers.find(tx, name) for name in server_ids], definitions.every(tx), guards
 

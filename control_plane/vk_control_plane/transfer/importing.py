@@ -218,6 +218,8 @@ async def import_board(call: Call, args: OnRecords) -> Reply:
         for record in _records(path, starts):
             taking.take(record)
         cycle = taking.link()
+        for managed in lists.BY_FACET.values():
+            managed.adopt(tx)
         journal.record(tx, "board.imported", counts := {"tasks": 0, **taking.counts, "kept": len(taking.kept)})
         remarks = {
             "These are newer here, and were left as they are": taking.kept,

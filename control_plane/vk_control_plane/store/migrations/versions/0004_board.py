@@ -14,8 +14,8 @@ _DOCUMENT = sa.JSON(none_as_null=True)
 _FACET_INDEXES = {
     "status": (["status", "number", "type", "project", "sprint"], ""),
     "type": (["type", "number"], ""),
-    "project": (["project", "number", "status", "type"], " AND project IS NOT NULL"),
-    "sprint": (["sprint", "number", "status", "type"], " AND sprint IS NOT NULL"),
+    "project": (["project", "number", "status", "type", "sprint"], " AND project IS NOT NULL"),
+    "sprint": (["sprint", "number", "status", "type", "project"], " AND sprint IS NOT NULL"),
 }
 _BUILT_IN = {
     "task-types": {"code": "Code", "research": "Research", "content": "Content", "automation": "Automation"},
@@ -66,6 +66,7 @@ def upgrade() -> None:
             name, sa.Column("id", sa.Text(), primary_key=True), sa.Column("document", _DOCUMENT, nullable=False)
         )
     op.execute("CREATE VIRTUAL TABLE search USING fts5(terms, tokenize=ascii, detail=none, columnsize=0)")
+    op.execute("INSERT INTO search (search, rank) VALUES ('automerge', 2)")  # a search visits every segment
 
 
 def _widen_tasks() -> None:
@@ -132,6 +133,14 @@ def _make_lists() -> None:
         sa.Column("document", _DOCUMENT, nullable=False),
     )
     op.create_index("items_by_label", "items", ["list", "folded"])
+    op.create_table(
+        "aliases",
+        sa.Column("list", sa.Text(), primary_key=True),
+        sa.Column("alias", sa.Text(), primary_key=True),
+        sa.Column("item_id", sa.Text(), nullable=False),
+    )
+    op.create_index("tallies_by_project", "tallies", ["project", "status", "sprint"])
+    op.create_index("tallies_by_sprint", "tallies", ["sprint", "status"])
     for name, labels in _BUILT_IN.items():
         for order, (item_id, label) in enumerate(labels.items()):
             document = {"id": item_id, "label": label, "order": order, "isDefault": True}
