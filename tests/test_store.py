@@ -11,24 +11,31 @@ from vk_control_plane.store.database import Store
 from vk_control_plane.store.migrations import migrate
 
 
-def test_the_migrations_add_up_to_the_schema():
-    indexes = text("SELECT name, sql FROM sqlite_master WHERE type = 'index' ORDER BY name")
-    with create_engine("sqlite://").connect() as migrated, create_engine("sqlite://").connect() as declared:
-        migrate(migrated)
-        migrate(migrated)
-        tables.metadata.create_all(declared)
+def upgrade(connection, revision):
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", migrations.__path__[0])
+    command.upgrade(settings, revision)
+
+
+def test_the_migrations_add_up_to_a_new_database():
+    same = [
+        "SELECT name, sql FROM sqlite_master WHERE sql LIKE 'CREATE%INDEX%' OR name = 'search' ORDER BY name",
+        "SELECT name, sql LIKE '%AUTOINCREMENT%' FROM sqlite_master WHERE type = 'table' ORDER BY name",
+        *(f"SELECT * FROM {name}" for name in ("items", "search_config", "alembic_version")),
+    ]
+    with create_engine("sqlite://").connect() as migrated, create_engine("sqlite://").connect() as new:
+        upgrade(migrated, "0001")
+        for connection in (migrated, migrated, new, new):
+            migrate(connection)
         portable = {"include_name": lambda name, kind, _: not (kind == "table" and name.startswith("search"))}
         assert compare_metadata(MigrationContext.configure(migrated, opts=portable), tables.metadata) == []
-        assert [row for row in migrated.execute(indexes) if row.sql] == [
-            row for row in declared.execute(indexes) if row.sql
-        ]
+        for query in map(text, same):
+            assert migrated.execute(query).all() == new.execute(query).all()
 
 
 def test_a_database_of_the_first_schema_opens_whole():
     with create_engine("sqlite://").connect() as connection:
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", migrations.__path__[0])
-        command.upgrade(settings, "0001")
+        upgrade(connection, "0001")
         run = {"id": "a", "task_id": "t", "agent": "x", "provider": "p", "status": "running", "started": "now"}
         counters = {"stop_requested": False, "handle_hash": "h", "last_sequence": 3, "spool_offset": 9}
         connection.execute(insert(tables.attempts), run | counters)
@@ -41,9 +48,7 @@ def test_the_tasks_and_comments_of_schema_0003_open_whole(world):
     (world.state / "private").mkdir(parents=True)
     at, ids = "2027-01-01T00:00:00.000Z", [f"task_20270101_{letter * 6}" for letter in "abc"]
     with create_engine(f"sqlite:///{world.state}/private/veritas.db").begin() as connection:
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", migrations.__path__[0])
-        command.upgrade(settings, "0003")
+        upgrade(connection, "0003")
 
         def add(name, **row):
             connection.execute(insert(table(name, *map(column, row))), row)

@@ -35,7 +35,9 @@ def check(tx: Tx, task: Task, agent: str | None = None) -> list[str]:
         case "blocked":
             objections = list(gates.to_block(task, rules))
         case "done":
-            objections = list(gates.to_finish(task, _history(tx, task, rules), rules))
+            summarised = rules.closing_comments and _is_summarised(tx, task)
+            history = gates.History(summarised, rules.retrospective != "off" and _was_blocked(tx, task))
+            objections = list(gates.to_finish(task, history, rules))
         case _:
             objections = []
     if blocking := [str(objection) for objection in objections if objection.blocks]:
@@ -43,14 +45,15 @@ def check(tx: Tx, task: Task, agent: str | None = None) -> list[str]:
     return [f"Warning for {task.id}, from {objection}" for objection in objections]
 
 
-def _history(tx: Tx, task: Task, rules: Settings) -> gates.History:
-    said, events = tables.notes.c, tables.events.c
-    long = said.task_id == task.id, said.kind == "comment", func.length(func.trim(said.text)) >= gates.SUMMARY_CHARS
-    story = select(events.payload).where(journal.outside_runs, events.task_id == task.id)
-    return gates.History(
-        rules.closing_comments and bool(notes.matching(tx, *long, limit=1)),
-        rules.retrospective != "off" and any(json.loads(row[0]).get("status") == "blocked" for row in tx.all(story)),
-    )
+def _is_summarised(tx: Tx, task: Task) -> bool:
+    said = tables.notes.c
+    long_enough = func.length(func.trim(said.text)) >= gates.SUMMARY_CHARS
+    return bool(notes.matching(tx, said.task_id == task.id, said.kind == "comment", long_enough, limit=1))
+
+
+def _was_blocked(tx: Tx, task: Task) -> bool:
+    story = select(tables.events.c.payload).where(journal.outside_runs, tables.events.c.task_id == task.id)
+    return any(json.loads(row.payload).get("status") == "blocked" for row in tx.all(story))
 
 
 def request(

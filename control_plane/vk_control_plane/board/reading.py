@@ -13,11 +13,12 @@ from vk_control_plane.operations.arguments import Cursor, Lenient, Name, OnItem,
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
 from vk_control_plane.operations.registry import Reply, operation
+from vk_control_plane.store.blank import BUILT_IN
 from vk_control_plane.store.database import Prepared, Tx
 from vk_control_plane.store.tables import tallies, tasks
 from vk_schemas.values import Json
 
-BUILT_IN_TYPES: list[Any] = ["code", "research", "content", "automation"]  # MCP clients are shown the board's own
+BUILT_IN_TYPES: list[Any] = list(BUILT_IN["task-types"])  # MCP clients are shown the board's own
 TaskType = Annotated[Name, Field(json_schema_extra={"enum": BUILT_IN_TYPES})]
 
 

@@ -1,6 +1,6 @@
 """The schema as it is now. `migrations/` adds up to this, and a test holds the two together.
 
-Only the full-text index is not here, since it differs by database.
+Only the full-text index is in `blank` instead, since it differs by database.
 """
 
 from sqlalchemy import (

@@ -1,9 +1,10 @@
-"""Brings a database up to the current schema. Alembic is slow to import, so it is loaded only when there is work."""
+"""Brings a database up to the current schema. Alembic is slow and large, so it is loaded only for an upgrade."""
 
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
+from vk_control_plane.store import blank
 from vk_schemas import Refusal
 
 _HERE = Path(__file__).parent
@@ -17,7 +18,10 @@ def migrate(connection: Connection) -> None:
         current = connection.scalar(text("SELECT version_num FROM alembic_version"))
     if current == known[-1]:
         return
-    if current is not None and current not in known:
+    if current is None:
+        blank.create(connection, known[-1])
+        return
+    if current not in known:
         raise Refusal(f"The database was written by a newer Veritas (schema {current}). Upgrade Veritas to open it.")
 
     from alembic import command, config
