@@ -150,7 +150,8 @@ def test_a_second_import_brings_changes_and_keeps_ours(world, mcp, source):
     board = everything(world)
     assert [board[task]["title"] for task in (theirs, ours)] == ["Changed there", "Changed here"]
     assert [comment["text"] for comment in board[theirs]["comments"]] == ["After"]
-    assert board["task_20270102_newest"]["dependencies"]["blocks"] == [short]
+    assert board["task_20270102_newest"]["dependencies"]["blocks"] == [short, ours]
+    assert board[theirs]["revision"] == 2
     assert mcp.json("get_summary")["byStatus"] == {"todo": 3, "in-progress": 0, "blocked": 0, "done": 1}
     assert {row["id"] for row in mcp.json("search_tasks", query="before")} == {ours, short}
     assert mcp.json("get_task", id=short)["id"] == short
@@ -186,6 +187,16 @@ def test_a_second_import_completes_the_first_and_brings_back_nothing_that_was_de
     task_file(source, title="Changed", **fields)
     assert world.vk_json("import", str(path))["replaced"] == 1
     assert mcp.json("get_attachment", id=TASK, attachment="a")["text"] == "Found"
+
+
+def test_a_project_that_was_renamed_there_keeps_its_old_name_here(world, mcp, source):
+    task_file(source, project="web-1")
+    (source / ".veritas-kanban").mkdir()
+    for label in ("Web", "Site", "Site"):
+        (source / ".veritas-kanban/projects.json").write_text(json.dumps([{"id": "web-1", "label": label}]))
+        counts = world.vk_json("import", str(source))
+    assert "projects" not in counts
+    assert mcp.json("list_tasks", project="web") == mcp.json("list_tasks", project="site") != []
 
 
 def test_odd_but_readable_tasks_lose_nothing_and_trip_nothing(world, mcp, source):
@@ -287,5 +298,6 @@ def test_an_export_imports_back_equal(world, elsewhere, mcp):
     for path in (path for path in first.rglob("*") if path.is_file() and path.name != "templates.json"):
         again = (second / path.relative_to(first)).read_bytes()
         assert sorted(again.split(b"\n")) == sorted(path.read_bytes().split(b"\n")), path
+    assert "is checked out in" in elsewhere.mcp.refusal("start_agent", id=ran, agent=elsewhere.agent)
     assert elsewhere.mcp.text("check_notifications").endswith("Created 0 new notifications.")
     assert elsewhere.vk_json("template", "apply", "Bug")[0]["subtasks"][0]["title"] == "Fix"

@@ -159,6 +159,8 @@ def test_tasks_filed_under_a_label_before_it_was_a_projects_are_still_its_own(mc
         assert ids(mcp.json("list_tasks", project=name)) == [late, early]
         assert mcp.json("get_project_stats", id=name)["total"] == 2
         assert mcp.json("get_summary")["byProject"] == {project: {"total": 2, "done": 1, "inProgress": 0}}
+    mcp.text("update_project", id=project, label="Shop")
+    assert mcp.json("get_task", id=mcp.create(project="SITE"))["project"] == project
 
 
 def test_closing_a_sprint_leaves_what_is_not_done(mcp):
@@ -175,6 +177,7 @@ def test_a_rule_for_a_project_holds_when_it_is_listed_or_renamed(world, mcp):
     world.vk("policy", "add", "quiet", "--deny", "lab/echo", "--project", "billing")
     mcp.text("create_project", label="Billing")
     mcp.text("update_project", id="billing", label="Money")
+    assert "a rule names" in mcp.refusal("delete_project", id="money", force=True)
     run = Run(world, server, project="money")
     catalog = mcp.json("get_run_tool_catalog", **run.ids)
     assert {tool["name"]: tool["decision"] for tool in catalog["entries"][0]["tools"]}["echo"] == "deny"

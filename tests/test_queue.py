@@ -45,6 +45,10 @@ def test_only_a_person_clears_a_human_gate_and_no_run_starts_before(world, mcp):
     assert "waits for a person" in mcp.refusal("update_task", id=task, status="done")
     mcp.text("update_tasks", ids=[worked := world.finish("write('a.txt')")], humanGates=["legal"])
     assert "waits for a person" in mcp.refusal("merge_task", id=worked)
+    world.vk("update", worked, "--gates", "")
+    mcp.text("merge_task", id=worked)
+    world.vk("update", worked, "--gates", "legal", "--status", "todo")
+    assert "waits for a person" in mcp.refusal("merge_task", id=worked)
     world.vk("backlog", later := mcp.create())
     assert "in the backlog" in world.refusal("begin", later)
 

@@ -1,7 +1,12 @@
 import json
+import re
+
+import pytest
 
 from tests.support.tooling import found_in_files
-from tests.support.world import eventually
+from tests.support.world import eventually, script
+from vk_control_plane.board.sanitising import sanitised
+from vk_providers.redaction import Redactor
 
 TOKEN = "ghp_" + "a1" * 18
 
@@ -157,3 +162,43 @@ def test_what_is_on_a_task_reaches_its_agent_and_what_it_saves_reaches_the_next(
     shown = mcp.json("get_task", id=task)
     assert (shown["checkpoint"]["resumeCount"], shown["status"]) == (1, "in-progress")
     assert shown["observations"][0]["agent"] == world.agent
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        *({name: "zq9x8w7v"} for name in ("accesstoken", "GITHUBTOKEN", "password_prod", "auth", "SECRET_KEY")),
+        *({name: 987654321} for name in ("token", "api_key", "pin")),
+        *({name: "zqplain"} for name in ("password", "DB_PASS", "clientSecret")),
+        *({"log": text} for text in ("//npm/:_authtoken=zq9x", "TOKEN=987654321", "password  =  zq", "pg://u:p@zq@h")),
+        *({"log": text} for text in ("Bearer zqabcdefghijklmnopqr", "Basic zqXNlcjpwYXNz", "Bearer zq1.x-yz")),
+    ],
+    ids=str,
+)
+def test_a_secret_is_masked(state):
+    assert not re.search("zq|987654321", json.dumps(sanitised(state, Redactor())))
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"password_reset_page": {"status": "done"}, "secret_scan": "clean", "docs/passwords.md": "todo"},
+        {"steps": [{"name": "auth", "value": "done"}], "secretary": "Ada", "pass": 2},
+        {"notes": "First pass: done. Added Basic validation. Use bearer authentication."},
+    ],
+)
+def test_progress_is_not(state):
+    assert sanitised(state, Redactor()) == state
+
+
+def test_a_comment_made_during_a_run_reaches_its_follow_up(world, mcp):
+    gate = world.gate()
+    task = world.start(f"tool('add_comment', text='My own'); say('Up.'); {gate}")
+    world.await_event(task, "message.delta")
+    world.vk("comment", task, "Meanwhile")
+    gate.open()
+    world.settle(task)
+    mcp.text("continue_task", id=task, message=script("write('told.txt', prompt)"))
+    world.settle(task)
+    told = world.worktree(task).read("told.txt")
+    assert ("Meanwhile" in told, "My own" in told) == (True, False)

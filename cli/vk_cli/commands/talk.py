@@ -88,6 +88,8 @@ def checkpoint(
 def _read(channel: str, author: str, follow: bool, as_json: bool, **filters: object) -> None:
     if follow and as_json:
         raise Refusal("--follow never ends, so it cannot print JSON. Call read_messages with `waitSeconds`.")
+    if follow and (filters.get("thread") or filters.get("pinned")):
+        raise Refusal("--follow shows every new message, so it goes without --thread and --pinned.")
     where = {"channel": channel, "agent": author}
     while True:
         page = call("read_messages", **where, **({"unread": True, "waitSeconds": 600} if follow else filters))

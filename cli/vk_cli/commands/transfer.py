@@ -74,7 +74,7 @@ def import_(
     call("index_board")
     for remark in source.left_out:
         say(remark, err=True)
-    others = {"replaced": "brought up to date", "unchanged": "already here", "kept": "newer here, and kept"}
+    others = {"replaced": "brought up to date", "unchanged": "already here", "kept": "left alone"}
     lines = [f"{plural(counts[name], 'task')} {fate}." for name, fate in others.items() if counts.get(name)]
     show(counts, "\n".join([f"Imported {_counted(counts)}.", *lines]), as_json)
 

@@ -69,12 +69,11 @@ class Managed:
         """What a task stores for this name. In an open list, one that names no item is kept as it is."""
         if found := self._one(tx, given):
             return found[0]
-        if self.closed:
-            known = ", ".join(item["id"] for item in self.every(tx))
-            raise Refusal(
-                f'Invalid task {self.facet} "{one_line(given)}" for the configured board. Use one of {known}.'
-            )
-        return given
+        if not self.closed:
+            renamed = {alias.casefold(): item_id for alias, item_id in tx.send(_ALIASES, {"name": self.name})}
+            return str(renamed.get(given.casefold(), given))
+        known = ", ".join(item["id"] for item in self.every(tx))
+        raise Refusal(f'Invalid task {self.facet} "{one_line(given)}" for the configured board. Use one of {known}.')
 
     def spellings(self, tx: Tx, given: str) -> tuple[str, ...]:
         """What tasks have stored for it, its id first."""
@@ -88,13 +87,15 @@ class Managed:
         return lambda stored: ids.get(stored, stored)
 
     def adopt(self, tx: Tx) -> None:
-        """Note the tasks that were filed under a label before it was an item's. They are not rewritten."""
+        """Note the former labels, and those that tasks were filed under before an item had them."""
         if self.closed or not self.facet:
             return
         every = self.every(tx)
         by_label = {label.casefold(): item["id"] for item in every for label in item.get("formerLabels", [])}
         by_label |= {item["label"].casefold(): item["id"] for item in every}
-        loose = {row[0] for row in tx.all(select(tallies.c[self.facet]).distinct())} - {"", *(i["id"] for i in every)}
+        used = {row[0] for row in tx.all(select(tallies.c[self.facet]).distinct())}
+        former = {label for item in every for label in item.get("formerLabels", [])}
+        loose = (used | former) - {"", *(item["id"] for item in every)}
         rows = [
             {"list": self.name, "alias": n, "item_id": by_label[n.casefold()]}
             for n in loose
@@ -126,13 +127,15 @@ class Managed:
         self.adopt(tx)
         return item
 
+    def succeeding(self, old: Json, new: Json) -> Json:
+        """Tasks and the operator's rules may name a project or sprint by a label that it has had."""
+        former = [label for label in dict.fromkeys([*labels_of(old), *labels_of(new)]) if label != new["label"]]
+        return new | {"formerLabels": former} if former and self in (PROJECTS, SPRINTS) else new
+
     def change(self, tx: Tx, given: str, fields: Json) -> Json:
         item = self.find(tx, given)
         self._record(tx, "updated", item["id"], fields=list(fields))
-        if self in (PROJECTS, SPRINTS) and fields.get("label", item["label"]) != item["label"]:
-            # Tasks and the operator's rules may name it by the old one.
-            fields = {**fields, "formerLabels": [label for label in labels_of(item) if label != fields["label"]]}
-        item = self.put(tx, {**item, **fields, "updated": now()})
+        item = self.put(tx, self.succeeding(item, {**item, **fields, "updated": now()}))
         self.adopt(tx)
         return item
 

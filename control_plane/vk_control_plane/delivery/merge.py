@@ -45,7 +45,7 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
                 f"{doubt} Continue or verify the task. A person can override with `vk merge {task.id} --force`."
             )
         notes = await work.notes(tip)
-        if not earlier:
+        if not earlier or work.task.status != "done":
             notes += await call.read(lambda tx: changing.check(tx, work.task._replace(status="done")))
         commit = earlier or await _merge(locked, work, base, tip)
 
@@ -63,9 +63,8 @@ async def merge_task(call: Call, args: MergeTask) -> Reply:
 
 def _idle_work(tx: Tx, reference: str) -> TaskWork:
     task = board.find(tx, reference, archived_too=True)
-    board.refuse_during_run(
-        tx, (task if task.status == "done" else board.find(tx, reference)).id
-    )  # a hook may archive it
+    if (task.status, task.shelf) != ("done", "archived"):  # as a hook may have left it after an earlier merge
+        board.refuse_during_run(tx, board.find(tx, reference).id)
     work = TaskWork.load(tx, reference)
     if work.commit_forbidden or work.task.commit_policy == "forbidden":
         raise Refusal("The commit policy is `forbidden`. To merge this work, set it to `allowed` and start again.")

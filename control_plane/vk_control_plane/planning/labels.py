@@ -9,7 +9,8 @@ from vk_control_plane.board.lists import PROJECTS, SPRINTS, Managed
 from vk_control_plane.operations.arguments import Arguments, Label, Lenient, Name, OnItem, given
 from vk_control_plane.operations.context import Call
 from vk_control_plane.operations.identity import Role
-from vk_control_plane.operations.registry import Reply, operation
+from vk_control_plane.operations.registry import Reply, operation, require
+from vk_control_plane.policy import matching, rules
 from vk_control_plane.store.database import Tx
 from vk_schemas import Refusal, limits
 from vk_schemas.text import one_line
@@ -137,6 +138,13 @@ async def delete_sprint(call: Call, args: DeleteItem) -> Reply:
 @operation("board", Role.AGENT, "remove")
 async def delete_project(call: Call, args: DeleteItem) -> Reply:
     """Delete a project. If it has tasks this needs `force`, and they go on naming it."""
+
+    def is_ruled(tx: Tx) -> bool:
+        labels = lists.labels_of(project) if (project := PROJECTS.maybe(tx, args.id)) else []
+        return any(rule.project and matching.is_for_project(rule, labels) for rule in rules.every(tx))
+
+    if args.force and await call.read(is_ruled):
+        await require(call, Role.OPERATOR, "`force` on a project that a rule names")
     return await _delete(call, PROJECTS, args)
 
 

@@ -27,11 +27,16 @@ _UNCLEAR = re.compile(rf"{_SHELL_SYNTAX.pattern}|{_CLIMBING.pattern}|[{{]|(?:^|[
 _WRAPPED = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z|da)?sh -l?c ")
 
 
+def is_for_project(rule: Rule, names: Sequence[str]) -> bool:
+    """A project has several names, whose case is ignored."""
+    return rule.project is None or any(fnmatchcase(name.casefold(), rule.project.casefold()) for name in names)
+
+
 def concerns(rule: Rule, *, agent: str | None, project: Sequence[str], role: str | None) -> bool:
-    """Whether it belongs in this run's policy. `project` has each of that project's names, whose case is ignored."""
-    folded = (rule.project and rule.project.casefold(), [name.casefold() for name in project])
-    scopes = ((rule.agent, [agent]), folded, (rule.role, [role]))
-    return all(glob is None or any(name and fnmatchcase(name, glob) for name in names) for glob, names in scopes)
+    """Whether it belongs in this run's policy."""
+    scopes = ((rule.agent, agent), (rule.role, role))
+    in_scope = all(glob is None or (name is not None and fnmatchcase(name, glob)) for glob, name in scopes)
+    return in_scope and is_for_project(rule, project)
 
 
 def bare(kind: ActionKind) -> Action:

@@ -45,7 +45,8 @@ def standup(report: Json, *, markdown: bool) -> str:
     first, second = ("# ", "## ") if markdown else ("", "")
     stats, sections = report["stats"], [f"{first}Standup for {report['date']}"]
     for name, heading in _STANDUP.items():
-        sections += _section(f"{second}{heading}", [*map(_entry, report[name]), *_more(stats[name], len(report[name]))])
+        more = [] if name == "upcoming" else _more(stats[name], len(report[name]))  # that is only the queue's front
+        sections += _section(f"{second}{heading}", [*map(_entry, report[name]), *more])
     counts = ", ".join(f"{stats[name]} {heading.lower()}" for name, heading in _STANDUP.items())
     week = f"{stats['completedInSevenDays']} completed in seven days"
     return "\n\n".join([*sections, *_section(f"{second}Stats", [counts, week])])

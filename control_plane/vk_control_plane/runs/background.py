@@ -64,9 +64,9 @@ def _understood(tx: Tx, attempt_id: str) -> TaskEnvelope | None:
 def _brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
     """`continued_id` is the attempt whose conversation goes on."""
     if not (history := attempts.on_the_work(tx, task_id)):
-        return "\n\n".join(_comments(tx, task_id, "")) or None
+        return "\n\n".join(_comments(tx, task_id, None)) or None
     unseen = list(takewhile(lambda attempt: attempt.id != continued_id, history))
-    since = history[len(unseen)].ended if continued_id else ""
+    continued = history[len(unseen)] if continued_id else None
     if continued_id and not _understood(tx, continued_id):
         unseen.append(history[len(unseen)])
     parts = [f"{len(unseen) - _OLDEST} earlier attempts are left out."] * (len(unseen) > _OLDEST)
@@ -80,11 +80,20 @@ def _brief(tx: Tx, task_id: str, continued_id: str | None) -> str | None:
     parts += [f"Output of `{check['command']}`:\n{check['output']}" for check in failed]
     if unseen and last.result["changedFiles"]:
         parts.append(f"The worktree already has changes to: {', '.join(last.result['changedFiles'])}")
-    return "\n\n".join(parts + _comments(tx, task_id, since)) or None
+    return "\n\n".join(parts + _comments(tx, task_id, continued)) or None
 
 
-def _comments(tx: Tx, task_id: str, since: str) -> list[str]:
-    recent = [note for note in notes.latest(tx, task_id, "comment", _COMMENTS) if note.created > since]
+def _comments(tx: Tx, task_id: str, continued: AnyRow | None) -> list[str]:
+    """That attempt was told of those from before it began, and knows its own."""
+
+    def is_known(note: notes.Note) -> bool:
+        if not continued:
+            return False
+        return bool(
+            note.created < continued.started or (note.author == continued.agent and note.created <= continued.ended)
+        )
+
+    recent = [note for note in notes.latest(tx, task_id, "comment", _COMMENTS) if not is_known(note)]
     return [f"Comment by {note.author}:\n{clip(note.text, _MESSAGE_CHARS)}" for note in recent]
 
 

@@ -24,7 +24,7 @@ from vk_control_plane.runs.planning import Plan, startable
 from vk_control_plane.runs.supervisor import supervise
 from vk_control_plane.store import journal, tables
 from vk_control_plane.store.database import AnyRow, Tx
-from vk_control_plane.workspaces import syncing
+from vk_control_plane.workspaces import merging, syncing
 from vk_control_plane.workspaces.git import Git, listed
 from vk_control_plane.workspaces.locks import exclusive
 from vk_control_plane.workspaces.setups import refuse_hidden_copies, setup_of
@@ -51,6 +51,8 @@ async def start(call: Call, task_id: str, checked: Plan, opening: Opening) -> Js
         if worktree and not head:
             again = shlex.join(["git", "-C", str(worktree.path), "switch", "--create", branch_for(task_id)])
             raise Refusal(f"The task's branch has been renamed or deleted. Make it again with `{again}`.")
+        if head and not workspace:
+            await _refuse_if_shared(call, checked.repo, task_id)
         if not (workspace and worktree and head):
             if checked.backend:
                 await anyio.to_thread.run_sync(refuse_hidden_copies, checked.repo.cwd, setup["files"], checked.hidden)
@@ -126,6 +128,13 @@ async def _keep_up(call: Call, worktree: Worktree, checked: Plan, opening: Openi
             await syncing.take_in(call, worktree, head, base, fast_forward=True)
             return True
     return changed
+
+
+async def _refuse_if_shared(call: Call, repo: Git, task_id: str) -> None:
+    """An imported task may still be on the board that it came from, and two worktrees would undo each other's work."""
+    place = await merging.checked_out_at(repo, branch_for(task_id))
+    if place and not place.is_relative_to(call.plane.home.work(task_id).directory):
+        raise Refusal(f"The task's branch is checked out in {place}. Finish there, or remove that worktree first.")
 
 
 async def _make_worktree(call: Call, task_id: str, repo: Git, head: str, base_commit: str, files: list[str]) -> AnyRow:

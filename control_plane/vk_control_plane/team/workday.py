@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from vk_control_plane.board import changing, claims, notes, timers, views
+from vk_control_plane.board import changing, claims, notes, readiness, timers, views
 from vk_control_plane.board import tasks as board
 from vk_control_plane.operations.arguments import Label, OnTask, Remark
 from vk_control_plane.operations.context import Call
@@ -38,6 +38,7 @@ async def advance_task(call: Call, args: AdvanceTask) -> Reply:
             board.refuse_during_run(tx, task.id)
             after = timers.stopped(task)._replace(status="done")
         elif args.step != "block":
+            readiness.refuse_if_held(task)
             after = timers.started(task)._replace(status="in-progress")
         elif args.note:
             after = changing.blocked(timers.stopped(task), args.note, args.category)

@@ -73,9 +73,10 @@ class _Import:
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
         self.counts: Counter[str] = Counter()
-        self.kept: list[str] = []  # newer here, so left alone
+        self.kept: list[str] = []  # made or changed here, or later, so left alone
         self.dangling: list[str] = []
         self._theirs: set[str] = set()  # the tasks that are as the source has them
+        self._stored: set[str] = set()  # those of them that this import wrote
         self._deleted = {
             told.get("id") or told.get("noteId") for told in (json.loads(r[0]) for r in tx.all(_DELETIONS))
         }
@@ -104,6 +105,7 @@ class _Import:
         ours = managed.exactly(self._tx, item["id"])
         item = {"order": ours["order"] if ours else managed.next_order(self._tx), **item}
         item |= {name: ours[name] for name in ("isDefault", "savedBy") if ours and name in ours}
+        item = managed.succeeding(ours, item) if ours else item
         if not ours or (ours != item and ours.get("updated", "") <= item.get("updated", "")):
             managed.put(self._tx, item | ({"savedBy": _AUTHOR} if "savedBy" in item else {}))
             self.counts[managed.name] += 1
@@ -127,7 +129,9 @@ class _Import:
                 return self.counts.update(["unchanged"]) if same else self.kept.append(task.id)
             fate = "unchanged" if same and task.repo == ours.repo else "replaced"
         if fate != "unchanged":
-            self._store(ours, task, value, digest)
+            revision = max(task.revision, ours.revision + 1) if ours else task.revision
+            self._store(ours, task._replace(revision=revision), value, digest)
+            self._stored.add(task.id)
         # Even if it is unchanged, since the other end of a dependency or an attachment's file may be new.
         for needed in value.get("blockedBy", []):
             self._links.setdefault((task.id, needed), True)
@@ -161,7 +165,7 @@ class _Import:
         for (waiting, needed), unlisted in self._links.items():
             if not all(end in self._theirs or board.exactly(self._tx, end) for end in (waiting, needed)):
                 self.dangling.append(f"{waiting} on {needed}")
-            elif waiting in self._theirs and (waiting, needed) not in stored:
+            elif (waiting in self._theirs or needed in self._stored) and (waiting, needed) not in stored:
                 new.append({"task_id": waiting, "depends_on": needed, "unlisted": unlisted})
                 stored.add((waiting, needed))
         self._tx.run_many(insert(tables.dependencies), new)
@@ -222,7 +226,7 @@ async def import_board(call: Call, args: OnRecords) -> Reply:
             managed.adopt(tx)
         journal.record(tx, "board.imported", counts := {"tasks": 0, **taking.counts, "kept": len(taking.kept)})
         remarks = {
-            "These are newer here, and were left as they are": taking.kept,
+            "These were made or changed here, or are later, and were left as they are": taking.kept,
             "These depend on each other, so none can start until you change one": cycle,
             "These dependencies name a task that does not exist, and hold nothing up": taking.dangling,
         }

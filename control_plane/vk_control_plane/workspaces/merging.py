@@ -38,7 +38,7 @@ async def merge(repo: Git, base: Base, tip: str, message: str) -> str:
             raise repo.failure("merge-tree", built)
         result = await repo.commit(tree, [base.commit, tip], message)
 
-    if checkout := await _checked_out_at(repo, base.branch):
+    if checkout := await checked_out_at(repo, base.branch):
         await _fast_forward(repo.at(checkout), result)
         if await repo.maybe("merge-base", "--is-ancestor", result, f"refs/heads/{base.branch}") is None:
             raise Refusal(f"{checkout} left {base.branch} during the merge. Check it, then merge again.")
@@ -48,7 +48,7 @@ async def merge(repo: Git, base: Base, tip: str, message: str) -> str:
     return result
 
 
-async def _checked_out_at(repo: Git, branch: str) -> Path | None:
+async def checked_out_at(repo: Git, branch: str) -> Path | None:
     path = ""
     for line in (await repo("worktree", "list", "--porcelain", "-z")).split("\0"):
         if line.startswith("worktree "):
