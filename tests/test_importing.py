@@ -1,5 +1,7 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -55,6 +57,27 @@ def test_the_samples_import_as_veritas_kanbans_api_showed_them(world, mcp, sourc
     assert mcp.text("get_pending_notifications") == "Sample"
     assert [row["title"] for row in mcp.json("search_tasks", query="jitter")] == ["Fix token refresh"]
     assert "Write login tests" not in [task["title"] for task in world.vk_json("list", "--ready")]
+
+
+@needs_samples
+def test_templates_and_chat_are_taken_from_a_database_and_templates_from_files(world, mcp, source):
+    shutil.copytree(SAMPLES / "sqlite", source, copy_function=shutil.copyfile)
+    at = "2027-01-02T07:00:00.000Z"
+    template = {"id": "t1", "name": "Bug", "version": 1, "taskDefaults": {"priority": "high"}}
+    message = {"id": "m1", "agent": "TARS", "message": "Hello", "timestamp": at, "tags": ["a"]}
+    with closing(sqlite3.connect(source / ".veritas-kanban/veritas.db")) as database, database:
+        database.execute(
+            "INSERT INTO task_templates VALUES ('t1', 'Bug', NULL, ?, ?, ?)", (json.dumps(template), at, at)
+        )
+        columns = "id, workspace_id, agent, message, timestamp, message_json"
+        row = ("m1", "local", "TARS", "Hello", at, json.dumps(message))
+        database.execute(f"INSERT INTO squad_messages ({columns}) VALUES (?, ?, ?, ?, ?, ?)", row)
+    (folder := world.root / "files/.veritas-kanban/templates").mkdir(parents=True)
+    (folder / "t2.md").write_text("---\nid: t2\nname: Chore\nversion: 1\ntaskDefaults: {priority: low}\n---\n")
+    for board in (source, world.root / "files"):
+        world.vk("import", str(board))
+    assert [mcp.json("apply_template", template=name)[0]["priority"] for name in ("Bug", "Chore")] == ["high", "low"]
+    assert mcp.json("read_messages")["messages"] == [message]
 
 
 def test_a_file_saved_on_windows_imports_the_same(world, elsewhere, source):

@@ -1,4 +1,7 @@
-"""Masks what looks like a secret in a checkpoint, going by names as well as shapes."""
+"""Masks what looks like a secret in a checkpoint, going by names as well as shapes.
+
+`redaction.is_secret_name` is for variables. On an agent's own state it would mask `key` and `tests_passed`.
+"""
 
 import re
 from typing import Any
